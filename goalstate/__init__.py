@@ -1,0 +1,67 @@
+"""goalstate makes an AI agent prove that it did the work."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+# Names load on first use, so that the pytest plugin and the command pay only for what they need.
+if TYPE_CHECKING:
+    from goalstate.core.lifecycle import GoalStatus as GoalStatus
+    from goalstate.core.lifecycle import TurnStatus as TurnStatus
+    from goalstate.core.verdicts import Verdict as Verdict
+    from goalstate.errors import BusyError as BusyError
+    from goalstate.errors import ConflictError as ConflictError
+    from goalstate.errors import DamagedLogError as DamagedLogError
+    from goalstate.errors import DeclarationError as DeclarationError
+    from goalstate.errors import EffectRefusedError as EffectRefusedError
+    from goalstate.errors import GoalsFailedError as GoalsFailedError
+    from goalstate.errors import GoalstateError as GoalstateError
+    from goalstate.errors import InputError as InputError
+    from goalstate.errors import MissingCodeError as MissingCodeError
+    from goalstate.errors import NotFoundError as NotFoundError
+    from goalstate.errors import StorageError as StorageError
+    from goalstate.goals.base import Context as Context
+    from goalstate.goals.base import Goal as Goal
+    from goalstate.goals.composition import all_of as all_of
+    from goalstate.goals.composition import in_order as in_order
+    from goalstate.goals.datasets import GoalType as GoalType
+    from goalstate.goals.intervals import CreateEventsGoal as CreateEventsGoal
+    from goalstate.goals.problems import Problem as Problem
+    from goalstate.goals.summary import DatasetSummaryAgentGoal as DatasetSummaryAgentGoal
+    from goalstate.goals.triage import DatasetTriageGoal as DatasetTriageGoal
+    from goalstate.store.effects import Effect as Effect
+    from goalstate.store.goal import GoalHandle as GoalHandle
+    from goalstate.store.store import Store as Store
+    from goalstate.store.thread import AgentThread as AgentThread
+    from goalstate.store.turn import TurnHandle as TurnHandle
+
+_EXPORTS = {
+    "core.lifecycle": "GoalStatus TurnStatus",
+    "core.verdicts": "Verdict",
+    "errors": "BusyError ConflictError DamagedLogError DeclarationError EffectRefusedError "
+    "GoalsFailedError GoalstateError InputError MissingCodeError NotFoundError StorageError",
+    "goals.base": "Context Goal",
+    "goals.composition": "all_of in_order",
+    "goals.datasets": "GoalType",
+    "goals.intervals": "CreateEventsGoal",
+    "goals.problems": "Problem",
+    "goals.summary": "DatasetSummaryAgentGoal",
+    "goals.triage": "DatasetTriageGoal",
+    "store.effects": "Effect",
+    "store.goal": "GoalHandle",
+    "store.store": "Store",
+    "store.thread": "AgentThread",
+    "store.turn": "TurnHandle",
+}
+_HOMES = {name: module for module, names in _EXPORTS.items() for name in names.split()}
+
+if not TYPE_CHECKING:
+    __all__ = sorted(_HOMES)
+
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'goalstate' has no attribute {name!r}")
+        value = globals()[name] = getattr(import_module(f"goalstate.{_HOMES[name]}"), name)
+        return value
+
+    def __dir__() -> list[str]:
+        return __all__

@@ -1,0 +1,3 @@
+from goalstate.cli.main import main
+
+main()

@@ -1,0 +1,54 @@
+"""The run loop, as two halves around the call of the agent, so that sync and async share it."""
+
+from inspect import isawaitable, iscoroutine
+
+from goalstate.agents.turn import Agent, Turn
+from goalstate.core.lifecycle import TurnStatus
+from goalstate.core.verdicts import Verdict
+from goalstate.errors import GoalsFailedError, InputError
+from goalstate.values import answer_text
+
+
+class Run:
+    """It always ends, since every round that leaves a goal pending spends a retry."""
+
+    def __init__(self, turn: Turn) -> None:
+        self.turn = turn
+        self._replies = 0
+
+    def begin_round(self) -> bool:
+        """Whether the agent has work left. Raises if the turn ended without completing."""
+        turn = self.turn
+        turn.catch_up()
+        state = turn.state
+        if state.failure:
+            raise GoalsFailedError(turn.thread_id, turn.number, state.status, str(state.failure))
+        self._replies = state.replies
+        return state.status is TurnStatus.OPEN
+
+    def end_round(self, returned: object) -> None:
+        state = self.turn.state
+        text = _reply_text(returned)
+        replied_itself = state.replies > self._replies and state.stopped
+        if replied_itself and text in (None, state.reply):
+            return
+        if text is not None or state.status is TurnStatus.OPEN:
+            self.turn.reply(text)
+
+
+def run(turn: Turn, agent: Agent) -> None:
+    loop = Run(turn)
+    while loop.begin_round():
+        loop.end_round(agent(turn))
+
+
+def _reply_text(returned: object) -> str | None:
+    if isawaitable(returned):
+        if iscoroutine(returned):
+            returned.close()
+        raise InputError("this agent is async; run it from an AsyncStore")
+    # `lambda turn: turn.goals[0].submit(…)` hands back our own verdict, which is no reply.
+    items = returned if isinstance(returned, list) else [returned]
+    if all(item is None or isinstance(item, Verdict) for item in items):
+        return None
+    return answer_text(returned)

@@ -1,0 +1,1 @@
+"""Why, verify, proofs and bundles."""

@@ -1,0 +1,194 @@
+"""What one goal decided about one label, dataset event or summary, and on what grounds."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from datetime import datetime
+from enum import StrEnum
+from typing import Any
+
+from attrs import field, frozen
+from pydantic_core import from_json
+
+from goalstate.core import events as e
+from goalstate.core.lifecycle import GoalStatus
+from goalstate.projections.datasets import DatasetEvent, events_of
+from goalstate.projections.history import Attempt, Entry, ToolCall, tool_calls_of
+from goalstate.projections.stories import GoalStory
+
+
+class Standing(StrEnum):
+    COUNTED = "counted"  # its goal was achieved, in a live thread
+    NOT_LIVE = "not_live"  # achieved, but in a fork or an imported transcript
+    FAILED = "failed"
+    PENDING = "pending"
+
+
+@frozen(kw_only=True)
+class Decision:
+    thread_id: str
+    turn: int
+    goal: int
+    goal_type: str
+    standing: Standing
+    failure: str | None
+    erased: bool
+    stamp: int | None
+    asked_by: str | None
+    actor: str | None  # who decided
+    at: datetime
+    seq: int
+    declaration: dict[str, Any]
+    meaning: str | None = None  # in the vocabulary of that day
+    applies: bool | None = None  # None if the goal ended with no proposal
+    justification: str | None = None
+    confidence: float | None = None
+    summary: str | None = None
+    event: DatasetEvent | None = None
+    result: Any = None
+    evidence: list[ToolCall]  # those cited
+    tool_calls: list[ToolCall]  # all in its thread before it
+    notes: list[dict[str, Any]]  # of its turn before it: models, token usage
+    rejected: list[Attempt]
+    replaced: list[dict[str, Any]] = field(factory=list)  # earlier steps on the same label
+
+
+def label_decision(story: GoalStory, label: str) -> Decision | None:
+    """None if the goal had nothing to do with the label."""
+    meaning = (story.declaration.get("label_vocabulary") or {}).get(label)
+    steps = [
+        e.plain(step.item) | {"actor": entry.actor, "at": entry.at, "seq": entry.seq}
+        for entry in story.entries
+        if type(step := entry.event) is e.StepAccepted and step.key == label
+    ]
+    if story.state.status is GoalStatus.ACHIEVED:
+        entry, item = story.decider(label), _item_for(label, story.findings, exact=True)
+        if story.change and label in story.change.tags:
+            item = item | {"applies": story.change.tags[label]}
+        if not item:
+            return None
+    else:
+        entry, item = _last_proposal(story, label)
+        if not item and meaning is None:
+            return None
+    return _decision(
+        story,
+        entry,
+        _typed(item, "evidence", list),
+        meaning=meaning,
+        applies=_typed(item, "applies", bool),
+        justification=_typed(item, "justification", str),
+        confidence=_typed(item, "confidence", int, float),
+        replaced=[step for step in steps if step["seq"] < entry.seq],
+    )
+
+
+def labels_of(story: GoalStory) -> set[str]:
+    return {
+        *(story.declaration.get("label_vocabulary") or ()),
+        *(story.change.tags if story.change else ()),
+    }
+
+
+def summary_decision(story: GoalStory) -> Decision | None:
+    summary = story.findings.get("summary")
+    changed = story.change is not None and story.change.summary
+    if summary is None and not changed and story.state.declared.goal_type != "dataset_summary":
+        return None
+    achieved = story.state.status is GoalStatus.ACHIEVED
+    meaning = story.declaration.get("summary_format_spec_prompt")
+    entry = story.decider() if achieved else story.entries[-1]
+    return _decision(story, entry, None, meaning=meaning, summary=summary, applies=achieved or None)
+
+
+def dataset_events_of(story: GoalStory) -> list[DatasetEvent]:
+    if story.change is None:
+        return []
+    return list(events_of(story.thread.thread_id, story.turn, story.change, story.findings))
+
+
+def event_decision(story: GoalStory, index: int, event: DatasetEvent) -> Decision:
+    steps: list[Entry] = []
+    for entry in story.entries:
+        if type(entry.event) is e.StepAccepted:
+            steps.append(entry)
+        elif type(entry.event) is e.EffectRefused:
+            steps.clear()
+    items = story.findings.get("events")
+    return _decision(
+        story,
+        steps[index] if index < len(steps) else story.decider(),
+        items[index].get("evidence") if items else None,
+        meaning=(story.declaration.get("event_vocabulary") or {}).get(event.name),
+        applies=True,
+        justification=event.description,
+        event=event,
+    )
+
+
+def goal_decision(story: GoalStory) -> Decision:
+    achieved = story.state.status is GoalStatus.ACHIEVED
+    entry = story.decider() if achieved else story.entries[-1]
+    return _decision(
+        story, entry, None, applies=achieved or None, result=e.plain(story.state.result)
+    )
+
+
+def _decision(story: GoalStory, entry: Entry, cited: list[Any] | None, **content: Any) -> Decision:
+    before = story.thread_entries[: entry.seq - 1]
+    calls, state = tool_calls_of(before), story.state
+    return Decision(
+        thread_id=story.thread.thread_id,
+        turn=story.turn,
+        goal=story.index,
+        goal_type=state.declared.goal_type,
+        standing=_standing(story),
+        failure=str(state.failure) if state.failure else None,
+        erased=story.thread.erased,
+        stamp=story.change.stamp if story.change else None,
+        asked_by=story.entries[0].actor,
+        actor=entry.actor,
+        at=entry.at,
+        seq=entry.seq,
+        declaration=story.declaration,
+        evidence=[call for call in calls if call.ordinal in (cited or ())],
+        tool_calls=calls,
+        notes=[each.data for each in before if each.turn == story.turn and each.type == "noted"],
+        rejected=[attempt for attempt in story.attempts if not attempt.accepted],
+        **content,
+    )
+
+
+def _standing(story: GoalStory) -> Standing:
+    if story.state.status is not GoalStatus.ACHIEVED:
+        return Standing(story.state.status.value)
+    return Standing.COUNTED if story.thread.origin is e.Origin.LIVE else Standing.NOT_LIVE
+
+
+def _last_proposal(story: GoalStory, label: str) -> tuple[Entry, dict[str, Any]]:
+    """The last thing said of the label in a goal that was not achieved, however it fared."""
+    for attempt, said in _readable(reversed(story.attempts)):
+        if item := _item_for(
+            label, {"label_decisions": [said]} if attempt.form == "step" else said
+        ):
+            return story.thread_entries[attempt.seq - 1], item
+    return story.entries[-1], {}
+
+
+def _readable(attempts: Iterator[Attempt]) -> Iterator[tuple[Attempt, Any]]:
+    for attempt in attempts:
+        with suppress(ValueError):
+            yield attempt, from_json(attempt.submitted or "", allow_partial=True)
+
+
+def _item_for(label: str, answer: Any, *, exact: bool = False) -> dict[str, Any]:
+    items = answer.get("label_decisions") if isinstance(answer, dict) else None
+    for item in items if isinstance(items, list) else ():
+        given = item.get("label") if isinstance(item, dict) else None
+        if given == label or (not exact and str(given).casefold() == label.casefold()):
+            return dict(item)
+    return {}
+
+
+def _typed(item: dict[str, Any], name: str, *types: type) -> Any:
+    """A rejected proposal may hold anything."""
+    return item[name] if type(item.get(name)) in types else None

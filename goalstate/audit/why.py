@@ -1,0 +1,284 @@
+"""Why a label is on a dataset or not, and where an event, a summary or a result came from.
+
+The index serves only to find threads. The answer is worked out from their commits, after their
+chains are checked, and a damaged one raises rather than being shown.
+"""
+
+from collections.abc import Sequence
+from datetime import datetime
+from enum import StrEnum
+from itertools import takewhile
+from typing import Literal
+
+from attrs import field, frozen
+
+from goalstate.audit import decisions as read
+from goalstate.audit.chain import Fault, StreamCheck
+from goalstate.audit.decisions import Decision, Standing
+from goalstate.audit.verify import index_fault
+from goalstate.core.events import ThreadErased
+from goalstate.errors import DamagedLogError, InputError, NotFoundError
+from goalstate.log.base import Log
+from goalstate.log.commits import REVIEWS_PREFIX, Commit, Link
+from goalstate.projections.datasets import Review, reviews_of, rulings
+from goalstate.projections.history import Attempt, ToolCall
+from goalstate.projections.links import DATASET
+from goalstate.projections.stories import GoalStory, stories_of
+from goalstate.times import to_datetime
+
+Kind = Literal["label", "event", "summary", "goal"]
+
+
+class Finding(StrEnum):
+    APPLIED = "applied"
+    DECIDED_AGAINST = "decided_against"
+    PENDING = "pending"
+    PROPOSED_IN_FAILED_GOAL = "proposed_in_failed_goal"
+    ASKED_IN_FAILED_GOAL = "asked_in_failed_goal"  # the goal failed before any proposal
+    NOT_LIVE = "not_live"  # decided only in a fork or an imported transcript
+    NEVER_CONSIDERED = "never_considered"
+
+
+@frozen
+class Erasure:
+    thread_id: str
+    reason: str
+    actor: str | None
+    at: datetime
+
+
+@frozen(kw_only=True)
+class Why:
+    dataset_id: str | None
+    kind: Kind
+    subject: str
+    finding: Finding
+    applied: bool
+    decision: Decision | None  # the agents' decision that stands or, with none, the last try
+    earlier: list[Decision]  # counted, and outranked by `decision`
+    later: list[Decision]  # counted, and made after the moment asked about
+    uncounted: list[Decision]  # in goals that failed, are pending or are not live
+    ruling: Review | None = None  # it outranks `decision`
+    reviews: list[Review] = field(factory=list)
+    erasures: list[Erasure]
+    known: list[str] = field(factory=list)  # what was considered, when the subject never was
+    commits_checked: int
+    caveat: str | None = None
+
+    @property
+    def decisions(self) -> list[Decision]:
+        """Every counted decision, from the lowest rank to the highest."""
+        stands = self.decision and self.decision.standing is Standing.COUNTED
+        return [*self.earlier, *([self.decision] if self.decision and stands else []), *self.later]
+
+    @property
+    def justification(self) -> str | None:
+        """The grounds for `applied`: the reviewer's reason, or else the agent's."""
+        if self.ruling:
+            return self.ruling.reason
+        return self.decision.justification if self.decision else None
+
+    @property
+    def confidence(self) -> float | None:
+        if self.ruling:
+            return None
+        return self.decision.confidence if self.decision else None
+
+    @property
+    def actor(self) -> str | None:
+        if self.ruling:
+            return self.ruling.reviewer
+        return self.decision.actor if self.decision else None
+
+    @property
+    def at(self) -> datetime | None:
+        if self.ruling:
+            return self.ruling.at
+        return self.decision.at if self.decision else None
+
+    @property
+    def meaning(self) -> str | None:
+        return self.decision.meaning if self.decision else None
+
+    @property
+    def evidence(self) -> list[ToolCall]:
+        """The tool calls cited or, where none is, all those made before the decision."""
+        return (self.decision.evidence or self.decision.tool_calls) if self.decision else []
+
+    @property
+    def rejected(self) -> list[Attempt]:
+        return self.decision.rejected if self.decision else []
+
+
+class _Sources:
+    """Streams whose chains were checked."""
+
+    def __init__(self, log: Log, streams: Sequence[str]) -> None:
+        self.commits: dict[str, list[Commit]] = {stream: log.read(stream) for stream in streams}
+        checks = [StreamCheck(commits) for commits in self.commits.values()]
+        _refuse([check.fault for check in checks if check.fault])
+        self.erased = {check.stream for check in checks if check.erased}
+        self.links: set[Link] = {link for check in checks for link in check.links}
+        self.count = sum(check.commits for check in checks)
+
+    def until(self, stream: str, moment: int | None) -> list[Commit]:
+        return [*takewhile(lambda c: moment is None or c.at <= moment, self.commits[stream])]
+
+    def stories(self, stream: str, moment: int | None = None) -> list[GoalStory]:
+        return stories_of(self.until(stream, moment), erased=stream in self.erased)
+
+    def erasures(self) -> list[Erasure]:
+        ends = (self.stories(stream)[-1].thread_entries[-1] for stream in sorted(self.erased))
+        return [
+            Erasure(entry.thread_id, entry.event.reason, entry.actor, entry.at)
+            for entry in ends
+            if type(entry.event) is ThreadErased
+        ]
+
+
+def require_sound(log: Log, thread_id: str) -> None:
+    """Raise if the thread's chain is damaged."""
+    _Sources(log, [thread_id])
+
+
+def explain(log: Log, dataset_id: str, subject: str | None, until: int | None = None) -> Why:
+    """`subject` is a label or a dataset event's id. None asks about the summary."""
+    with log.snapshot():
+        links = set(log.links(DATASET + dataset_id))
+        threads = sorted({link[2] for link in links})
+        sources = _Sources(log, [*threads, REVIEWS_PREFIX + dataset_id])
+    borne_out = {link for link in sources.links if link[0] == DATASET + dataset_id}
+    _refuse([index_fault(link, missing=link in borne_out) for link in sorted(links ^ borne_out)])
+
+    def stories(moment: int | None) -> list[GoalStory]:
+        every = (story for thread in threads for story in sources.stories(thread, moment))
+        return [story for story in every if story.state.declared.dataset == dataset_id]
+
+    now = stories(None)
+    reviews = reviews_of(sources.until(REVIEWS_PREFIX + dataset_id, until))
+    labels = {review.label for review in reviews}.union(*map(read.labels_of, now))
+    kind, subject = _identify(subject, labels, now)
+    found = _decisions(kind, subject, now if until is None else stories(until))
+    later = [] if until is None else _decisions(kind, subject, now)
+    seen = {(each.thread_id, each.turn, each.goal) for each in _counted(found)}
+    reviews = [review for review in reviews if kind == "label" and review.label == subject]
+    return _answer(
+        dataset_id,
+        kind,
+        subject,
+        found,
+        sources,
+        later=[d for d in _counted(later) if (d.thread_id, d.turn, d.goal) not in seen],
+        reviews=reviews,
+        known=[] if found or reviews else sorted(labels),
+        caveat=_caveat(log, until),
+    )
+
+
+def explain_goal(log: Log, thread_id: str, number: int) -> Why:
+    """`number` counts the goals of every turn of the thread, from 0."""
+    sources = _Sources(log, [thread_id])
+    stories = sources.stories(thread_id)
+    if not 0 <= number < len(stories):
+        raise NotFoundError(f"thread {thread_id} has no goal {number}")
+    declared, found = stories[number].state.declared, [read.goal_decision(stories[number])]
+    subject = declared.name or declared.goal_type
+    return _answer(declared.dataset, "goal", subject, found, sources, caveat=_caveat(log, None))
+
+
+def _identify(subject: str | None, labels: set[str], stories: list[GoalStory]) -> tuple[Kind, str]:
+    if subject in labels:
+        return "label", str(subject)
+    if subject is None:
+        return "summary", "summary"
+    if len(spellings := [each for each in labels if each.casefold() == subject.casefold()]) == 1:
+        return "label", spellings[0]
+    if subject == "summary":
+        return "summary", subject
+    events = [event for story in stories for event in read.dataset_events_of(story)]
+    named = [event.id for event in events if subject in (event.id, event.name)]
+    if len(named) > 1:
+        listed = ", ".join(named[:10]) + (", …" if len(named) > 10 else "")
+        raise InputError(f"{len(named)} dataset events are named {subject!r}; ask by id: {listed}")
+    return ("event", named[0]) if named else ("label", subject)
+
+
+def _decisions(kind: Kind, subject: str, stories: list[GoalStory]) -> list[Decision]:
+    if kind == "event":
+        return [
+            read.event_decision(story, index, event)
+            for story in stories
+            for index, event in enumerate(read.dataset_events_of(story))
+            if event.id == subject
+        ]
+    if kind == "summary":
+        return [*filter(None, map(read.summary_decision, stories))]
+    return [*filter(None, (read.label_decision(story, subject) for story in stories))]
+
+
+def _counted(decisions: list[Decision]) -> list[Decision]:
+    counted = (each for each in decisions if each.standing is Standing.COUNTED)
+    return sorted(counted, key=lambda each: (each.stamp or 0, each.thread_id))
+
+
+def _answer(
+    dataset_id: str | None,
+    kind: Kind,
+    subject: str,
+    found: list[Decision],
+    sources: _Sources,
+    *,
+    later: Sequence[Decision] = (),
+    reviews: Sequence[Review] = (),
+    known: Sequence[str] = (),
+    caveat: str | None,
+) -> Why:
+    counted = _counted(found)
+    uncounted = [each for each in found if each.standing is not Standing.COUNTED]
+    uncounted.sort(key=lambda each: each.at)
+    # With nothing counted, the last goal that proposed something says more than one that did not.
+    ranked = counted or sorted(uncounted, key=lambda each: each.applies is not None)
+    decision = ranked[-1] if ranked else None
+    ruling = rulings(reviews).get(subject)
+    finding = _finding(decision, ruling)
+    return Why(
+        dataset_id=dataset_id,
+        kind=kind,
+        subject=subject,
+        finding=finding,
+        applied=finding is Finding.APPLIED,
+        decision=decision,
+        earlier=counted[:-1],
+        later=list(later),
+        uncounted=uncounted,
+        ruling=ruling,
+        reviews=list(reviews),
+        erasures=sources.erasures(),
+        known=list(known),
+        commits_checked=sources.count,
+        caveat=caveat,
+    )
+
+
+def _finding(decision: Decision | None, ruling: Review | None) -> Finding:
+    if ruling:
+        return Finding.APPLIED if ruling.applies else Finding.DECIDED_AGAINST
+    if decision is None:
+        return Finding.NEVER_CONSIDERED
+    if decision.standing is Standing.COUNTED:
+        return Finding.APPLIED if decision.applies else Finding.DECIDED_AGAINST
+    if decision.standing is Standing.FAILED:
+        proposed = decision.applies is not None
+        return Finding.PROPOSED_IN_FAILED_GOAL if proposed else Finding.ASKED_IN_FAILED_GOAL
+    return Finding(decision.standing.value)
+
+
+def _caveat(log: Log, until: int | None) -> str | None:
+    as_of = None if until is None else f"This is how it stood at {to_datetime(until).isoformat()}."
+    return " ".join(filter(None, [as_of, log.caveat])) or None
+
+
+def _refuse(faults: list[Fault]) -> None:
+    if faults:
+        listed = "; ".join(map(str, faults[:5]))
+        raise DamagedLogError(f"the record is damaged, so it is not shown: {listed}")

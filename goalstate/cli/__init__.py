@@ -1,0 +1,1 @@
+"""The `goalstate` command: it parses, calls and shows."""

@@ -1,0 +1,50 @@
+"""The entry point. Only the module of the command that was asked for is imported."""
+
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+import typer
+
+from goalstate.errors import DamagedLogError, GoalsFailedError, GoalstateError
+
+# panel in the help -> command -> "module:function" within this folder
+COMMANDS = {
+    "Start here": {"demo": "demo:demo"},
+    "Read": {
+        "threads": "reading:threads",
+        "show": "reading:show",
+        "replay": "reading:replay",
+        "dataset": "reading:dataset",
+        "why": "why:why",
+    },
+    "Audit": {"verify": "verifying:verify", "rebuild": "verifying:rebuild"},
+}
+
+
+def build_app(only: str | None = None) -> typer.Typer:
+    app = typer.Typer(
+        name="goalstate", add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False
+    )
+    app.callback(help="Make an AI agent prove it did the work.")(lambda: None)
+    known = any(only in commands for commands in COMMANDS.values())
+    for panel, commands in COMMANDS.items():
+        for name, target in commands.items():
+            if name == only or not known:
+                module, function = target.split(":")
+                command = getattr(import_module(f"goalstate.cli.{module}"), function)
+                app.command(name, rich_help_panel=panel)(command)
+    return app
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    arguments = list(sys.argv[1:] if arguments is None else arguments)
+    # A narrow encoding, as on some Windows consoles, must not end a report halfway.
+    getattr(sys.stdout, "reconfigure", dict)(errors="backslashreplace")
+    try:
+        build_app(next(iter(arguments), None))(arguments, prog_name="goalstate")
+    except (GoalstateError, OSError) as error:
+        from goalstate.cli.terminal import printable
+
+        print(f"goalstate: {printable(str(error))}", file=sys.stderr)
+        sys.exit(1 if isinstance(error, DamagedLogError | GoalsFailedError) else 2)

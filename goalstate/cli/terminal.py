@@ -1,0 +1,77 @@
+"""Drawing on a terminal. Recorded text gets there only through `text`, which defuses it."""
+
+import re
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from datetime import datetime
+
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+# Control characters but the line break, and the marks that reorder what is displayed.
+_ACTIVE = re.compile(
+    "[\x00-\x09\x0b-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]"
+)
+_CHIPS = {
+    "pending": ("○", "yellow"),
+    "open": ("○", "yellow"),
+    "achieved": ("✓", "green"),
+    "completed": ("✓", "green"),
+    "failed": ("✗", "red"),
+    "cancelled": ("–", "magenta"),
+}
+_WIDTH_WHEN_PIPED = 160
+
+
+def console() -> Console:
+    width = None if sys.stdout.isatty() else _WIDTH_WHEN_PIPED
+    return Console(markup=False, emoji=False, highlight=False, width=width)
+
+
+def printable(recorded: str) -> str:
+    return _ACTIVE.sub(lambda found: ascii(found[0])[1:-1], recorded)
+
+
+def text(recorded: object, style: str = "") -> Text:
+    return Text(printable("" if recorded is None else str(recorded)), style)
+
+
+def line(recorded: object, style: str = "") -> Text:
+    """As `text`, on one line, so that it cannot pass for a line of ours."""
+    return text("" if recorded is None else str(recorded).replace("\n", " ⏎ "), style)
+
+
+def chip(status: str, label: str | None = None) -> Text:
+    """A status by sign, word and colour, so that it reads without any one of them."""
+    sign, colour = _CHIPS[status]
+    return line(f"[{sign} {f'{label} ' if label else ''}{status}]", colour)
+
+
+def when(moment: datetime) -> str:
+    return f"{moment:%Y-%m-%d %H:%M:%S} UTC"
+
+
+def table(*headings: str) -> Table:
+    """With no headings, two columns of names and values."""
+    grid = Table(box=None, pad_edge=False, show_header=bool(headings), header_style="dim")
+    for heading in headings:
+        grid.add_column(heading, overflow="fold")
+    if not headings:
+        grid.add_column(style="dim", no_wrap=True)
+        grid.add_column(overflow="fold")
+    return grid
+
+
+@contextmanager
+def progress(label: str, total: Callable[[], int | None]) -> Iterator[Callable[[int], None] | None]:
+    """A function that advances a bar on standard error, or None when nobody is watching."""
+    if not sys.stderr.isatty():
+        yield None
+        return
+    from rich.progress import Progress
+
+    with Progress(console=Console(stderr=True), transient=True) as bar:
+        task = bar.add_task(label, total=total())
+        yield lambda steps: bar.advance(task, steps)

@@ -1,0 +1,105 @@
+"""Threads, timelines and datasets, drawn for a person."""
+
+from collections.abc import Iterable
+
+from rich.console import Group, RenderableType
+from rich.padding import Padding
+from rich.table import Table
+from rich.text import Text
+
+from goalstate.cli.terminal import chip, line, table, text, when
+from goalstate.core.events import Origin
+from goalstate.projections.datasets import Dataset, DatasetEvent
+from goalstate.projections.history import Entry
+from goalstate.projections.narration import describe
+from goalstate.projections.threads import ThreadSummary
+from goalstate.store.thread import AgentThread
+from goalstate.store.turn import TurnHandle
+from goalstate.times import to_iso
+
+_GOOD = ("accepted", "achieved", "completed", "succeeded")
+_BAD = ("rejected", "refused", "failed", "errored", "abandoned", "cancelled", "gave_up")
+
+
+def goal_chips(turn: TurnHandle) -> Text:
+    return Text(" ").join(chip(goal.status, goal.name or goal.goal_type) for goal in turn.goals)
+
+
+def threads_view(threads: Iterable[ThreadSummary]) -> Table:
+    grid = table("thread", "status", "started", "dataset", "goals of the last turn")
+    for thread in threads:
+        datasets = dict.fromkeys(goal.dataset_id for goal in thread.goals if goal.dataset_id)
+        chips = [chip(goal.status, goal.name or goal.goal_type) for goal in thread.goals]
+        grid.add_row(
+            line(thread.thread_id, "bold") + _marks(thread),
+            chip(thread.status),
+            when(thread.started_at),
+            line(", ".join(datasets)),
+            Text(" ").join(chips),
+        )
+    return grid
+
+
+def thread_view(thread: AgentThread) -> Group:
+    title = Text.assemble("Thread ", line(thread.thread_id, "bold"), _marks(thread))
+    parts: list[RenderableType] = [title]
+    last = {(entry.turn, entry.goal): entry for entry in thread.history()}
+    for turn in thread.turns:
+        facts = table()
+        if turn.message is not None:
+            facts.add_row("asked", text(turn.message))
+        for goal in turn.goals:
+            entry = last[turn.number, goal.index]
+            waits = goal.waiting_for and f"waits for {', '.join(goal.waiting_for)}"
+            outcome = describe(entry) if goal.status == "achieved" else goal.failure or waits or ""
+            on = f" on {goal.dataset_id}" if goal.dataset_id else ""
+            status = chip(goal.status, goal.name or goal.goal_type)
+            facts.add_row("goal", Text.assemble(status, line(on, "dim"), "  ", line(outcome)))
+        for name, value in ("replied", turn.reply_text), ("because", turn.failure):
+            if value:
+                facts.add_row(name, text(value))
+        if turn.feedback:
+            facts.add_row("feedback", text(turn.feedback))
+        heading = Text.assemble(f"\nTurn {turn.number} ", chip(turn.status))
+        parts += [heading, Padding(facts, (0, 0, 0, 2), expand=False)]
+    return Group(*parts)
+
+
+def timeline(entries: Iterable[Entry]) -> Table:
+    grid = table("#", "time (UTC)", "turn", "actor", "entry", "detail")
+    for entry in entries:
+        style = (
+            "green" if entry.type.endswith(_GOOD) else "red" if entry.type.endswith(_BAD) else ""
+        )
+        goal = "" if entry.goal is None else f" (goal {entry.goal})"
+        grid.add_row(
+            str(entry.seq),
+            when(entry.at).removesuffix(" UTC"),
+            str(entry.turn),
+            line(entry.actor),
+            Text(entry.type.replace("_", " ") + goal, style),
+            line(describe(entry)),
+        )
+    return grid
+
+
+def dataset_view(dataset: Dataset) -> Group:
+    facts = table()
+    facts.add_row("summary", text(dataset.summary) if dataset.summary else Text("none", "dim"))
+    facts.add_row("tags", line(", ".join(dataset.tags), "green") or Text("none", "dim"))
+    title = Text.assemble("Dataset ", line(dataset.dataset_id, "bold"))
+    events: list[RenderableType] = ["", _events_view(dataset.events)] if dataset.events else []
+    return Group(title, facts, *events)
+
+
+def _events_view(events: Iterable[DatasetEvent]) -> Table:
+    grid = table("event", "name", "start", "end", "tags")
+    for event in events:
+        bounds = to_iso(event.start_time), to_iso(event.end_time)
+        grid.add_row(event.id, line(event.name), *bounds, line(", ".join(event.tags)))
+    return grid
+
+
+def _marks(thread: AgentThread | ThreadSummary) -> Text:
+    marks = [thread.origin.value] * (thread.origin is not Origin.LIVE) + ["erased"] * thread.erased
+    return Text(f" ({', '.join(marks)})" if marks else "", "dim")

@@ -1,0 +1,177 @@
+"""`goalstate why`."""
+
+from collections.abc import Iterator
+from json import dumps
+from typing import Annotated
+
+import typer
+from rich.console import Group
+from rich.text import Text
+
+from goalstate.audit.decisions import Decision, Standing
+from goalstate.audit.why import Finding, Why, explain_goal
+from goalstate.cli.options import DEFAULT_DB, At, Db, Json, print_json, to_read
+from goalstate.cli.terminal import console, line, table, text, when
+from goalstate.errors import InputError
+from goalstate.goals.problems import choices, shorten
+from goalstate.projections.datasets import Review
+from goalstate.times import to_iso
+
+_LISTED = 10
+_ANSWERS = {
+    Finding.APPLIED: ("✓ {subject} is on {dataset}", "green"),
+    Finding.DECIDED_AGAINST: ("✗ {subject} is not on {dataset}: it was decided against", "red"),
+    Finding.PENDING: ("○ {subject} is not on {dataset}: its goal is still pending", "yellow"),
+    Finding.PROPOSED_IN_FAILED_GOAL: (
+        "✗ {subject} is not on {dataset}: it was proposed in a goal that failed",
+        "red",
+    ),
+    Finding.ASKED_IN_FAILED_GOAL: (
+        "✗ {subject} is not on {dataset}: its goal failed before any decision",
+        "red",
+    ),
+    Finding.NOT_LIVE: (
+        "– {subject} is not on {dataset}: it was decided only in a fork or a transcript",
+        "magenta",
+    ),
+    Finding.NEVER_CONSIDERED: ("– {subject} is not on {dataset}: it was never considered", ""),
+}
+
+
+def why(
+    dataset_id: Annotated[
+        str, typer.Argument(metavar="DATASET", help="A dataset's id; with --goal, a thread's.")
+    ],
+    label: Annotated[
+        str | None,
+        typer.Argument(help="A label or a dataset event's id. Leave it out for the summary."),
+    ] = None,
+    goal: Annotated[
+        int | None, typer.Option(min=0, help="Explain this goal of a thread, counted from 0.")
+    ] = None,
+    at: At = None,
+    db: Db = DEFAULT_DB,
+    json: Json = False,
+) -> None:
+    """Explain why a label is on a dataset, or why it is not."""
+    if goal is not None and (label or at):
+        raise InputError("--goal takes a thread's id alone, with no label and no --at")
+    with to_read(db) as store:
+        if goal is None:
+            report = store.why(dataset_id, label, at)
+        else:
+            report = explain_goal(store.log, dataset_id, goal)
+    if json:
+        print_json(report)
+    else:
+        console().print(why_view(report))
+
+
+def why_view(report: Why) -> Group:
+    facts = table()
+    for name, value in _facts(report):
+        facts.add_row(name, value)
+    return Group(_headline(report), facts)
+
+
+def _headline(report: Why) -> Text:
+    template, colour = _ANSWERS[report.finding]
+    if report.kind == "goal" and report.decision:
+        status = "achieved" if report.decision.applies else report.decision.standing
+        return line(f"Goal {report.subject}: {status}", f"bold {colour}")
+    subject = "A summary" if report.kind == "summary" else report.subject
+    headline = template.format(subject=subject, dataset=report.dataset_id)
+    return line(
+        headline + (" by a reviewer" if report.ruling and not report.applied else ""),
+        f"bold {colour}",
+    )
+
+
+def _facts(report: Why) -> Iterator[tuple[str, Text]]:
+    for review in report.reviews:
+        yield "ruling" if review is report.ruling else "review", _review(review)
+    if report.decision:
+        yield from _decision_facts(report.decision, report.kind)
+    others = [each for each in report.uncounted if each is not report.decision]
+    for name, group in (
+        ("earlier", report.earlier),
+        ("later", report.later),
+        ("not counted", others),
+    ):
+        if len(group) > _LISTED:
+            yield name, Text(f"{len(group) - _LISTED} before these; --json lists all", "dim")
+        yield from ((name, _brief(decision)) for decision in group[-_LISTED:])
+    for erasure in report.erasures:
+        who = f"{_who(erasure.actor)} at {when(erasure.at)}"
+        yield "erased", line(f"thread {erasure.thread_id}, by {who}: {erasure.reason}")
+    if report.known:
+        yield "considered", line(choices(report.subject, report.known).replace("Allowed: ", ""))
+    if report.caveat:
+        yield "note", line(report.caveat, "yellow")
+    if report.commits_checked:
+        yield "checked", Text(f"the hash chain of these {report.commits_checked} commits is intact")
+
+
+def _decision_facts(decision: Decision, kind: str) -> Iterator[tuple[str, Text]]:
+    if event := decision.event:
+        tags = f" ({', '.join(event.tags)})" if event.tags else ""
+        bounds = f"{to_iso(event.start_time)} to {to_iso(event.end_time)}"
+        yield "event", line(f"{event.name}{tags}, {bounds}")
+        yield "nanoseconds", Text(f"{event.start_time} to {event.end_time}")
+    if kind == "goal":
+        yield "declared", line(shorten(_json(decision.declaration), 2_000))
+    prose = {
+        "meaning": decision.meaning,
+        "decision": _value(decision) if kind == "label" else None,
+        "justification": decision.justification,
+        "summary": decision.summary,
+        "result": decision.result and shorten(_json(decision.result), 2_000),
+        "goal failed": decision.failure,
+    }
+    yield from ((name, text(value)) for name, value in prose.items() if value)
+    decided = decision.standing in (Standing.COUNTED, Standing.NOT_LIVE)
+    yield (
+        "decided by" if decided else "last entry",
+        line(f"{_who(decision.actor)} at {when(decision.at)}"),
+    )
+    place = f"thread {decision.thread_id}, turn {decision.turn}, entry {decision.seq}"
+    yield "asked by", line(f"{_who(decision.asked_by)}, in {place}")
+    for note in decision.notes[-3:]:
+        yield "noted", line(shorten(f"{note.get('kind')}: {_json(note.get('data'))}", 200))
+    for call in decision.evidence or decision.tool_calls[-_LISTED:]:
+        seen = f"#{call.ordinal} {call.name}({_json(call.arguments)}) → {_json(call.result)}"
+        yield "evidence" if decision.evidence else "tool call", line(shorten(seen, 300))
+    for step in decision.replaced:
+        was = "applies" if step.get("applies") else "does not apply"
+        yield "replaced", line(f"entry {step['seq']}: {was}: {step.get('justification')}")
+    for attempt in decision.rejected[-_LISTED:]:
+        yield "rejected", text(f"entry {attempt.seq}, by {_who(attempt.actor)}\n{attempt.feedback}")
+
+
+def _value(decision: Decision) -> str:
+    if decision.applies is None:
+        return "none"
+    sure = "" if decision.confidence is None else f", confidence {decision.confidence:g}"
+    return ("applies" if decision.applies else "does not apply") + sure
+
+
+def _brief(decision: Decision) -> Text:
+    standing = "" if decision.standing is Standing.COUNTED else f" ({decision.standing})"
+    who = f"{_who(decision.actor)} at {when(decision.at)}, thread {decision.thread_id}{standing}"
+    said = (
+        decision.summary or f"{_value(decision)}: {decision.justification or 'no reason on record'}"
+    )
+    return line(f"{shorten(said, 200)} — {who}")
+
+
+def _review(review: Review) -> Text:
+    ruling = {True: "applies", False: "does not apply", None: "ruling lifted"}[review.applies]
+    return line(f"{ruling}: {review.reason} — {_who(review.reviewer)} at {when(review.at)}")
+
+
+def _who(actor: str | None) -> str:
+    return actor or "an unnamed actor"
+
+
+def _json(value: object) -> str:
+    return dumps(value, ensure_ascii=False)

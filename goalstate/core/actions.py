@@ -1,0 +1,97 @@
+"""What callers ask for. Each action makes at most one commit, which records its `name`."""
+
+from typing import ClassVar, Literal, TypeAlias
+
+from msgspec import Raw, Struct
+
+from goalstate.core.events import ABSENT, Form, GoalDeclared, Origin, ThreadStarted
+
+GIVE_UP_TOOL = "give_up"
+
+
+class OpenTurn(Struct, frozen=True, tag=True):
+    name: ClassVar[str] = "open_turn"
+    message: str | None = None
+    goals: tuple[GoalDeclared, ...] = ()
+    retry_budget: int = 3
+    deadline: int | None = None
+    timeout: int | None = None  # a deadline this long after the turn opens
+    start: ThreadStarted | None = None  # set when the turn starts its thread
+    origin: Origin = Origin.LIVE  # of the thread that it starts
+    effects: frozenset[str] = frozenset()  # the goal types that have a handler
+
+
+class Call(Struct, frozen=True):
+    """One attempt, at a goal given by its index or by its tool's name."""
+
+    goal: int | str
+    text: str
+    form: Form = "answer"
+
+
+class Submit(Struct, frozen=True, tag=True):
+    name: ClassVar[str] = "submit"
+    turn: int
+    calls: tuple[Call, ...]
+
+
+class Reply(Struct, frozen=True, tag=True):
+    name: ClassVar[str] = "reply"
+    turn: int
+    text: str = ""
+
+
+class RecordTool(Struct, frozen=True, tag=True):
+    name: ClassVar[str] = "record_tool"
+    turn: int
+    tool: str
+    arguments: Raw = ABSENT
+    result: Raw = ABSENT
+    failed: bool = False
+
+
+class Note(Struct, frozen=True, tag=True):
+    name: ClassVar[str] = "note"
+    turn: int
+    kind: str
+    data: Raw = ABSENT
+
+
+class SettleEffect(Struct, frozen=True, tag=True):
+    name: ClassVar[str] = "settle_effect"
+    turn: int
+    goal: int
+    key: str
+    outcome: Literal["succeeded", "refused", "errored"]
+    detail: str = ""
+
+
+class Fail(Struct, frozen=True, tag=True):
+    name: ClassVar[str] = "fail"
+    turn: int
+    code: str
+    reason: str
+
+
+class Expire(Struct, frozen=True, tag=True):
+    """Fail the turn if its deadline has passed."""
+
+    name: ClassVar[str] = "expire"
+    turn: int
+
+
+class Cancel(Struct, frozen=True, tag=True):
+    """Cancel whichever turn is open."""
+
+    name: ClassVar[str] = "cancel"
+    reason: str
+
+
+class Erase(Struct, frozen=True, tag=True):
+    name: ClassVar[str] = "erase"
+    reason: str
+
+
+Action: TypeAlias = (
+    OpenTurn | Submit | Reply | RecordTool | Note | SettleEffect | Fail | Expire | Cancel | Erase
+)

@@ -1,0 +1,112 @@
+"""A commit in the making, and the rules on how goals and turns end."""
+
+from collections.abc import Collection
+from typing import Any
+
+from msgspec import Raw
+
+from goalstate.core import events as e
+from goalstate.core.evolve import evolve
+from goalstate.core.lifecycle import GoalStatus, TurnStatus
+from goalstate.core.state import GoalState, ThreadState, TurnState
+from goalstate.errors import DeclarationError
+from goalstate.goals.base import Context, Goal, load_goal
+from goalstate.goals.placeholders import resolve
+from goalstate.times import to_iso
+
+
+class Draft:
+    """The events decided so far, and the turn as it stands after them."""
+
+    __slots__ = ("events", "now", "number", "thread", "turn")
+
+    def __init__(self, thread: ThreadState, number: int, turn: TurnState, now: int) -> None:
+        self.thread = thread
+        self.number = number
+        self.turn = turn
+        self.now = now
+        self.events: list[e.Event] = []
+
+    @property
+    def is_open(self) -> bool:
+        return self.turn.status is TurnStatus.OPEN
+
+    def emit(self, event: e.Event) -> None:
+        self.events.append(event)
+        self.turn = evolve(self.turn, event)
+
+    def context(self, *, is_step: bool = False) -> Context:
+        return Context(self.now, self.thread.tool_calls, is_step)
+
+    def check_declaration(self, goal: Goal[Any]) -> None:
+        if problems := list(goal.check_declaration(self.context())):
+            raise DeclarationError("; ".join(map(str, problems)))
+
+    def achieve(self, goal: GoalState, result: Raw, findings: Raw, collection: str | None) -> None:
+        index, dataset = goal.declared.goal, goal.declared.dataset
+        if dataset is not None and self.thread.origin is e.Origin.LIVE:
+            self.emit(e.GoalAchieved(index, result, findings, dataset, collection, self.now))
+        else:
+            self.emit(e.GoalAchieved(index, result, findings))
+        for waiting in self.turn.goals:
+            ready = index in waiting.declared.after and not self.turn.waits_for(waiting)
+            if ready and waiting.declared.bindings and self.is_open:
+                self._resolve(waiting.declared)
+        self.complete_if_done()
+
+    def complete_if_done(self) -> None:
+        turn = self.turn
+        if not self.is_open or (turn.message is not None and turn.reply is None):
+            return
+        for goal in turn.goals:
+            if goal.status is not GoalStatus.ACHIEVED:
+                return
+        self.emit(e.TurnCompleted())
+
+    def spend_retry(self, at_fault: Collection[int]) -> None:
+        """Spend a retry, or fail the turn if there is none. Free once no answer is owed."""
+        owed = [goal.declared.goal for goal in self.turn.goals if goal.is_owed]
+        if not owed or not self.is_open:
+            return
+        if self.turn.retries_left:
+            self.emit(e.RetrySpent())
+        else:
+            failed = [index for index in owed if index in at_fault] or owed
+            self.fail_goals(failed, "retries_exhausted", "the retry budget ran out")
+
+    def fail_goals(self, indexes: list[int], code: str, reason: str) -> None:
+        for index in indexes:
+            self.emit(e.GoalFailed(index, code, reason))
+        if self.is_open:
+            tools = ", ".join(self.turn.goals[index].declared.tool for index in indexes)
+            self._fail_owed("other_goal_failed", f"{tools} failed: {reason}")
+            self.emit(e.TurnFailed(code, f"{tools}: {reason}"))
+
+    def fail_turn(self, code: str, reason: str) -> None:
+        self._fail_owed(code, reason)
+        self.emit(e.TurnFailed(code, reason))
+
+    def cancel(self, reason: str) -> None:
+        self._fail_owed("cancelled", f"cancelled: {reason}")
+        self.emit(e.TurnCancelled(reason))
+
+    def expire_if_overdue(self) -> None:
+        if self.turn.deadline is not None and self.turn.is_overdue(self.now):
+            self.fail_turn(
+                "deadline_passed", f"the deadline passed at {to_iso(self.turn.deadline)}"
+            )
+
+    def _fail_owed(self, code: str, reason: str) -> None:
+        # A goal whose effect is under way is not owed: only its handler's outcome ends it.
+        for goal in self.turn.goals:
+            if goal.is_owed:
+                self.emit(e.GoalFailed(goal.declared.goal, code, reason))
+
+    def _resolve(self, declared: e.GoalDeclared) -> None:
+        results = {g.declared.name: bytes(g.result) for g in self.turn.goals if g.declared.name}
+        try:
+            spec = resolve(bytes(declared.spec), declared.bindings, results)
+            self.emit(e.GoalResolved(declared.goal, Raw(spec)))
+            self.check_declaration(load_goal(declared.goal_type, spec))
+        except DeclarationError as error:
+            self.fail_goals([declared.goal], "unusable_result", str(error))

@@ -1,0 +1,248 @@
+"""The recorded facts. Their type names and fields are a file format: see docs/log-format.md.
+
+A commit's body holds each event whole. Its outcome holds `event.permanent()`, the part that
+outlives erasure, which is why every other field has a default. A field is erasable unless its
+class says otherwise. `Raw` fields are JSON that is parsed only when someone asks for it.
+"""
+
+from enum import StrEnum
+from typing import Any, Literal, Self, TypeAlias
+
+import msgspec
+from msgspec import Raw, Struct
+
+from goalstate.goals.placeholders import Binding
+from goalstate.goals.problems import Problem
+
+ABSENT = Raw()
+Form: TypeAlias = Literal["answer", "step", "finish", "give_up"]
+
+
+class Origin(StrEnum):
+    LIVE = "live"
+    TRANSCRIPT = "transcript"
+    FORK = "fork"
+
+
+def _snake_case(name: str) -> str:
+    return "".join(f"_{letter.lower()}" if letter.isupper() else letter for letter in name)[1:]
+
+
+class Fact(Struct, frozen=True, omit_defaults=True, gc=False, tag_field="type", tag=_snake_case):
+    @property
+    def type(self) -> str:
+        return str(self.__struct_config__.tag)
+
+    def permanent(self) -> Self:
+        return self.__class__()
+
+
+class GoalFact(Fact, frozen=True):
+    goal: int  # its index in the turn, from 0
+
+    def permanent(self) -> Self:
+        return self.__class__(self.goal)
+
+
+class ThreadStarted(Fact, frozen=True):
+    metadata: Raw = ABSENT
+    source: Raw = ABSENT  # the template, transcript or thread that it came from
+
+
+class TurnOpened(Fact, frozen=True):
+    """Repeats what a turn needs of the thread's past, so that it loads without earlier turns."""
+
+    origin: Origin = Origin.LIVE
+    tool_calls: int = 0
+    retry_budget: int = 0
+    deadline: int | None = None
+    message: str | None = None
+
+    def permanent(self) -> Self:
+        return self.__class__(self.origin, self.tool_calls, self.retry_budget, self.deadline)
+
+
+class GoalDeclared(GoalFact, frozen=True):
+    goal_type: str
+    dataset: str | None = None
+    effect: bool = False  # a handler must succeed before it is achieved
+    tool: str = ""
+    spec: Raw = ABSENT
+    name: str | None = None
+    after: tuple[int, ...] = ()
+    bindings: tuple[Binding, ...] = ()
+
+    def permanent(self) -> Self:
+        return self.__class__(self.goal, self.goal_type, self.dataset, self.effect)
+
+
+class GoalResolved(GoalFact, frozen=True):
+    """Earlier results were filled in."""
+
+    spec: Raw = ABSENT
+
+
+class ToolCalled(Fact, frozen=True):
+    ordinal: int
+    name: str = ""
+    arguments: Raw = ABSENT
+    result: Raw = ABSENT
+    failed: bool = False
+
+    def permanent(self) -> Self:
+        return self.__class__(self.ordinal)
+
+
+class Noted(Fact, frozen=True):
+    """Something seen on the way that decides nothing, such as a model's name and token usage."""
+
+    kind: str = ""
+    data: Raw = ABSENT
+
+
+class AnswerAccepted(GoalFact, frozen=True):
+    form: Form = "answer"
+    submitted: str | None = None  # left out when it equals the result to the byte
+
+
+class StepAccepted(GoalFact, frozen=True):
+    key: str | None = None
+    item: Raw = ABSENT
+    submitted: str | None = None  # left out when it equals the item to the byte
+
+
+class Unaccepted(Fact, frozen=True):
+    goal: int | None = None  # None when the call names no goal of the turn
+    form: Form = "answer"
+    tool: str | None = None  # the name that was called, when `goal` is None
+    submitted: str = ""
+    problems: tuple[Problem, ...] = ()
+
+    def permanent(self) -> Self:
+        return self.__class__(self.goal)
+
+
+class AnswerRejected(Unaccepted, frozen=True):
+    """Judged, and found wrong."""
+
+
+class AnswerRefused(Unaccepted, frozen=True):
+    """Not judged: it came too late."""
+
+
+class GaveUp(GoalFact, frozen=True):
+    reason: str = ""
+
+
+class Replied(Fact, frozen=True):
+    text: str = ""
+
+
+class ReplyRejected(Fact, frozen=True):
+    text: str = ""
+    problems: tuple[Problem, ...] = ()
+
+
+class RepliedLate(Fact, frozen=True):
+    text: str = ""
+
+
+class RetrySpent(Fact, frozen=True):
+    pass
+
+
+class EffectRequested(GoalFact, frozen=True):
+    key: str = ""
+    result: Raw = ABSENT
+    findings: Raw = ABSENT
+    collection: str | None = None
+
+
+class EffectSucceeded(GoalFact, frozen=True):
+    pass
+
+
+class EffectRefused(GoalFact, frozen=True):
+    problems: tuple[Problem, ...] = ()
+    steps_dropped: bool = False
+
+
+class EffectErrored(GoalFact, frozen=True):
+    error: str = ""
+
+
+class EffectAbandoned(GoalFact, frozen=True):
+    pass
+
+
+class GoalAchieved(GoalFact, frozen=True):
+    result: Raw = ABSENT
+    findings: Raw = ABSENT  # left out when they are the result itself
+    dataset: str | None = None  # set only if the goal changes a dataset
+    collection: str | None = None
+    stamp: int = 0
+
+
+class GoalFailed(GoalFact, frozen=True):
+    code: str
+    reason: str = ""
+
+    def permanent(self) -> Self:
+        return self.__class__(self.goal, self.code)
+
+
+class TurnCompleted(Fact, frozen=True):
+    pass
+
+
+class TurnFailed(Fact, frozen=True):
+    code: str
+    reason: str = ""
+
+    def permanent(self) -> Self:
+        return self.__class__(self.code)
+
+
+class TurnCancelled(Fact, frozen=True):
+    reason: str = ""
+
+
+class ThreadErased(Fact, frozen=True):
+    reason: str = ""
+
+
+class LabelReviewed(Fact, frozen=True):
+    """In a dataset's stream of reviews."""
+
+    dataset: str
+    label: str
+    applies: bool | None  # None lifts an earlier ruling
+    reason: str = ""
+
+    def permanent(self) -> Self:
+        return self.__class__(self.dataset, self.label, self.applies)
+
+
+class CheckpointTaken(Fact, frozen=True):
+    """In the store's own stream."""
+
+    size: int
+    note: str
+
+    def permanent(self) -> Self:
+        return self
+
+
+Event: TypeAlias = (
+    ThreadStarted | TurnOpened | GoalDeclared | GoalResolved | ToolCalled | Noted
+    | AnswerAccepted | StepAccepted | AnswerRejected | AnswerRefused | GaveUp
+    | Replied | ReplyRejected | RepliedLate | RetrySpent
+    | EffectRequested | EffectSucceeded | EffectRefused | EffectErrored | EffectAbandoned
+    | GoalAchieved | GoalFailed | TurnCompleted | TurnFailed | TurnCancelled
+    | ThreadErased | LabelReviewed | CheckpointTaken
+)  # fmt: skip
+
+
+def plain(raw: Raw) -> Any:
+    """A `Raw` field as plain data; None if it is absent."""
+    return msgspec.json.decode(raw) if raw else None

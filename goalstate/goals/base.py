@@ -1,0 +1,184 @@
+"""`Goal`, the one mechanism behind built-in, file-defined and custom goals.
+
+The log keeps a goal as its `goal_type` and its fields in JSON, the *spec*. Answers are always
+judged by a goal loaded from that record, so every process judges alike.
+"""
+
+import inspect
+import re
+from collections.abc import Collection, Iterable
+from datetime import datetime
+from functools import lru_cache
+from typing import Annotated, Any, ClassVar, Generic, TypeVar
+
+from attrs import define, frozen
+from pydantic import BaseModel, ConfigDict, StringConstraints, ValidationError
+
+from goalstate.errors import DeclarationError, MissingCodeError
+from goalstate.goals.problems import LABEL_CHARACTERS, Problem, shape_problem
+from goalstate.limits import MAX_NAME_LENGTH
+from goalstate.times import to_datetime
+
+AnswerT = TypeVar("AnswerT", bound=BaseModel)
+Label = Annotated[str, StringConstraints(pattern=LABEL_CHARACTERS, max_length=MAX_NAME_LENGTH)]
+
+_CLASSES: dict[str, type["Goal[Any]"]] = {}
+
+
+@define
+class Context:
+    """All that a check may know besides the goal and the answer. Each part is in the log."""
+
+    now_ns: int
+    tool_calls: int = 0  # recorded in this thread so far; their ordinals count from 1
+    is_step: bool = False  # the answer holds one step, and the rest may come later
+
+    @property
+    def now(self) -> datetime:
+        return to_datetime(self.now_ns)
+
+
+@frozen
+class Steps:
+    """How an answer may be given one list item at a time."""
+
+    field: str
+    key: str | None = None  # a later item with the same value here replaces an earlier one
+
+
+class Goal(BaseModel, Generic[AnswerT]):
+    """Subclass `Goal[YourAnswer]`, set `goal_type`, add fields, and write `check`."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
+
+    goal_type: ClassVar[str]
+    answer_type: ClassVar[type[BaseModel]]
+    steps: ClassVar[Steps | None] = None
+    # No earlier result is ever filled in under these names, so an agent cannot redirect a write.
+    fixed_fields: ClassVar[frozenset[str]] = frozenset(
+        {"name", "dataset_id", "collection_id"}
+        | {"label_vocabulary", "event_vocabulary", "tag_vocabulary"}
+    )
+
+    name: Label | None = None
+
+    def __init__(self, /, **fields: Any) -> None:
+        try:
+            self.__pydantic_validator__.validate_python(fields, self_instance=self)
+        except ValidationError as error:
+            raise _declaration_error(type(self), error) from None
+
+    # Tells pydantic that this `__init__` adds no validation, so JSON loads without calling it.
+    __init__.__pydantic_base_init__ = True  # type: ignore[attr-defined]
+
+    @classmethod
+    def __pydantic_init_subclass__(cls, **kwargs: Any) -> None:
+        super().__pydantic_init_subclass__(**kwargs)
+        for argument in cls.__pydantic_generic_metadata__["args"][:1]:
+            if isinstance(argument, type):
+                cls.answer_type = argument
+        if "goal_type" in vars(cls):
+            _register(cls)
+
+    def instructions(self) -> str:
+        """What the agent is told. By default, the class's docstring and the goal's fields."""
+        task = inspect.cleandoc(type(self).__doc__ or f"Achieve the goal {self.goal_type}.")
+        fields = self.model_dump_json(by_alias=True, exclude={"name"})
+        return task if fields == "{}" else f"{task}\nGiven: {fields}"
+
+    def answer_schema(self) -> dict[str, Any]:
+        """The JSON Schema of the goal's tool."""
+        return self.answer_type.model_json_schema() | {"additionalProperties": False}
+
+    def check_declaration(self, context: Context) -> Iterable[Problem]:
+        """Faults in the goal itself that depend on the time. Any one refuses the declaration."""
+        return ()
+
+    def check(self, answer: AnswerT, context: Context) -> Iterable[Problem]:
+        """Every fault of a well-formed answer. Any one rejects it."""
+        return ()
+
+    def check_malformed(self, answer: dict[str, Any], context: Context) -> Iterable[Problem]:
+        """The faults that still show in an answer of the wrong shape, so that all come at once."""
+        return ()
+
+    def normalize(self, answer: AnswerT) -> AnswerT:
+        """The result to record for an answer that passed."""
+        return answer
+
+    def dump(self, result: BaseModel) -> bytes:
+        return result.__pydantic_serializer__.to_json(result, by_alias=True, round_trip=True)
+
+    def required_steps(self) -> Collection[str] | None:
+        """The step keys that complete the goal, or None if `finish()` does."""
+        return None
+
+    def target(self) -> tuple[str | None, str | None]:
+        """The dataset and the collection that the goal writes to, if any."""
+        return None, None
+
+    def findings(self, result: AnswerT) -> BaseModel:
+        """What the dataset gains: a model with `summary`, `label_decisions` or `events`."""
+        return result
+
+
+def spec_of(goal: Goal[Any]) -> bytes:
+    cls = type(goal)
+    if "goal_type" not in vars(cls) or not hasattr(cls, "answer_type"):
+        raise DeclarationError(
+            f"{cls.__name__} must subclass Goal[YourAnswer] and set a goal_type of its own"
+        )
+    try:
+        return goal.__pydantic_serializer__.to_json(goal, by_alias=True, round_trip=True)
+    except ValueError as error:
+        raise DeclarationError(f"{cls.__name__} cannot be recorded as JSON: {error}") from None
+
+
+def goal_class(goal_type: str) -> type[Goal[Any]] | None:
+    return _CLASSES.get(goal_type)
+
+
+def load_goal(goal_type: str, spec: bytes) -> Goal[Any]:
+    cls = goal_class(goal_type)
+    if cls is None:
+        raise MissingCodeError(
+            f"this process has no class for goals of type {goal_type!r}, so it cannot take their "
+            "answers; import the module that defines it"
+        )
+    return _load(cls, spec)
+
+
+def load_result(goal_type: str, result: bytes) -> BaseModel | None:
+    """The typed result, or None when no class in this process can read it."""
+    cls = goal_class(goal_type)
+    try:
+        return cls.answer_type.__pydantic_validator__.validate_json(result) if cls else None
+    except ValidationError:
+        return None
+
+
+@lru_cache(maxsize=128)
+def _load(cls: type[Goal[Any]], spec: bytes) -> Goal[Any]:
+    try:
+        goal: Goal[Any] = cls.__pydantic_validator__.validate_json(spec)
+    except ValidationError as error:
+        raise _declaration_error(cls, error) from None
+    return goal
+
+
+def _register(cls: type[Goal[Any]]) -> None:
+    if not re.fullmatch(r"[a-z][a-z0-9_]{0,47}", cls.goal_type):
+        raise DeclarationError(
+            f"{cls.__name__}.goal_type must be 1 to 48 lower-case letters, digits and _"
+        )
+    # A class of the same name is the same one again: reloaded, moved, or run twice in a notebook.
+    known = _CLASSES.get(cls.goal_type, cls)
+    built_in = known is not cls and known.__module__.startswith("goalstate.")
+    if built_in or known.__name__ != cls.__name__:
+        raise DeclarationError(f"goal_type {str(cls.goal_type)!r} belongs to {known.__name__}")
+    _CLASSES[cls.goal_type] = cls
+
+
+def _declaration_error(cls: type, error: ValidationError) -> DeclarationError:
+    problems = "; ".join(str(shape_problem(detail)) for detail in error.errors()[:20])
+    return DeclarationError(f"{cls.__name__}: {problems}")

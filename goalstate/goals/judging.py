@@ -1,0 +1,111 @@
+"""Judge the text of an answer: parse it, forgive what models cannot help, and check it."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+from itertools import chain, islice
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails, from_json, to_json
+
+from goalstate.goals.base import Context, Goal
+from goalstate.goals.problems import Problem, choices, shape_problem
+from goalstate.limits import MAX_BYTES, MAX_DEPTH, MAX_PROBLEMS
+from goalstate.values import encodable, too_deep, too_large
+
+ModelT = TypeVar("ModelT", bound=BaseModel)
+
+_WANTS_CONTAINER = {
+    f"{kind}_type" for kind in ("list", "tuple", "set", "frozen_set", "dict", "model", "dataclass")
+}
+# Past this many faults, listing them would take more memory than the answer does.
+_TOO_MANY_TO_LIST = 200_000
+
+
+def judge(goal: Goal[Any], text: str, context: Context) -> BaseModel | list[Problem]:
+    """The result of an answer that passes, or else all its problems."""
+    answer, problems = parse(goal.answer_type, text)
+    if isinstance(answer, BaseModel):
+        problems = _listed(goal.check(answer, context))
+        result: BaseModel | list[Problem] = problems or goal.normalize(answer)
+        return result
+    if isinstance(answer, dict):
+        return _listed(chain(problems, goal.check_malformed(answer, context)))
+    return _listed(problems)
+
+
+def parse(model: type[ModelT], text: str) -> tuple[ModelT | object, list[Problem]]:
+    """The typed value and no problem, or the plain data and the problems of its shape."""
+    if too_large(text):
+        return None, [Problem("too_large", "", f"the limit is {MAX_BYTES >> 20} MiB an answer")]
+    while True:
+        if too_deep(text):
+            return None, [Problem("too_deep", "", f"the limit is {MAX_DEPTH} levels of nesting")]
+        try:
+            return model.__pydantic_validator__.validate_json(text, strict=True, extra="forbid"), []
+        except ValidationError as failure:
+            if failure.error_count() > _TOO_MANY_TO_LIST:
+                message = f"{failure.error_count()} values do not fit the tool's schema"
+                return None, [Problem("too_many_problems", "", message)]
+            errors = failure.errors(include_url=False)
+        if errors[0]["type"] == "json_invalid" and not errors[0]["loc"]:
+            return None, [shape_problem(errors[0])]
+        root = [from_json(text)]
+        if not sum(_forgive(root, error) for error in errors):
+            return root[0], [_explain(model, error) for error in errors[: MAX_PROBLEMS + 1]]
+        text = to_json(root[0]).decode()
+
+
+def _forgive(root: list[Any], error: ErrorDetails) -> bool:
+    """Mend in place a `null` sent for a field that is left out, or a list sent as a string."""
+    *route, last = (0, *error["loc"])
+    # A union adds steps of its own to the route, and those lead nowhere.
+    with suppress(LookupError, TypeError, ValueError):
+        holder: Any = root
+        for step in route:
+            holder = holder[step]
+        value = holder[last]
+        if value is None and isinstance(holder, dict) and error["type"] != "extra_forbidden":
+            del holder[last]
+            return True
+        if isinstance(value, str) and error["type"] in _WANTS_CONTAINER:
+            decoded = from_json(value)
+            if isinstance(decoded, list | dict):
+                holder[last] = decoded
+                return True
+    return False
+
+
+def _explain(model: type[BaseModel], error: ErrorDetails) -> Problem:
+    problem = shape_problem(error)
+    if problem.code != "unknown_key":
+        return problem
+    *route, key = error["loc"]
+    known = _fields_at(model, route)
+    hint = f". {choices(str(key), known)}" if known else ""
+    return Problem(problem.code, problem.path, problem.message + hint)
+
+
+def _fields_at(model: type[BaseModel], route: list[str | int]) -> list[str]:
+    fields = {field.alias or name: field for name, field in model.model_fields.items()}
+    for index, step in enumerate(route):
+        if step in fields:
+            inner = _model_within(fields[str(step)].annotation)
+            return _fields_at(inner, route[index + 1 :]) if inner else []
+    return list(fields)
+
+
+def _model_within(annotation: Any) -> type[BaseModel] | None:
+    if hasattr(annotation, "__pydantic_fields__"):
+        return annotation  # type: ignore[no-any-return]
+    return next(filter(None, map(_model_within, getattr(annotation, "__args__", ()))), None)
+
+
+def _listed(problems: Iterable[Problem]) -> list[Problem]:
+    listed = [
+        Problem(problem.code, encodable(problem.path), encodable(problem.message), problem.fatal)
+        for problem in islice(problems or (), MAX_PROBLEMS + 1)
+    ]
+    if len(listed) > MAX_PROBLEMS:
+        listed[-1] = Problem("too_many_problems", "", f"only the first {MAX_PROBLEMS} are listed")
+    return listed

@@ -1,0 +1,69 @@
+"""What is wrong with an answer, said so that an agent can mend it."""
+
+from collections.abc import Collection, Iterable
+from difflib import get_close_matches
+
+from attrs import frozen
+from pydantic_core import ErrorDetails
+
+NOT_BLANK = r"\S"
+LABEL_CHARACTERS = r"^[A-Za-z0-9_-]+$"
+_PATTERN_MEANINGS = {
+    NOT_BLANK: "must not be blank",
+    LABEL_CHARACTERS: "may hold only ASCII letters, digits, _ and -",
+}
+
+
+@frozen
+class Problem:
+    """One fault: a stable code, where it is, and what would be right.
+
+    A `fatal` problem fails the goal at once, since no retry could mend it.
+    """
+
+    code: str
+    path: str
+    message: str
+    fatal: bool = False
+
+    def __str__(self) -> str:
+        return f"{self.path}: {self.message}" if self.path else self.message
+
+
+def path_text(location: Iterable[str | int]) -> str:
+    steps = (f"[{step}]" if isinstance(step, int) else f".{shorten(step)}" for step in location)
+    return "".join(steps).removeprefix(".")
+
+
+def shorten(text: str, length: int = 120) -> str:
+    return text if len(text) <= length else f"{text[:length]}…"
+
+
+def choices(given: str, allowed: Collection[str]) -> str:
+    """The allowed values, led by the nearest to the one given."""
+    by_folded = {choice.casefold(): choice for choice in allowed}
+    nearest = get_close_matches(shorten(given).casefold(), by_folded, n=1)
+    listed = f"Allowed: {', '.join(allowed) or 'none'}"
+    return f"Did you mean {by_folded[nearest[0]]!r}? {listed}" if nearest else listed
+
+
+def not_allowed(kind: str, path: str, given: str, allowed: Collection[str]) -> Problem:
+    message = f"{shorten(given)!r} is not a declared {kind}. {choices(given, allowed)}"
+    return Problem(f"unknown_{kind}", path, message)
+
+
+def shape_problem(error: ErrorDetails) -> Problem:
+    """One of pydantic's errors, in our words."""
+    path, kind, context = path_text(error["loc"]), error["type"], error.get("ctx", {})
+    if kind == "missing":
+        return Problem("missing", path, "is required")
+    if kind == "json_invalid":
+        return Problem("invalid_json", path, f"not valid JSON: {context['error']}")
+    if kind == "extra_forbidden":
+        return Problem("unknown_key", path, "is not a known field")
+    if kind == "value_error":
+        return Problem("invalid_value", path, str(context["error"]))
+    wanted = _PATTERN_MEANINGS.get(context.get("pattern", "")) or error["msg"]
+    given = error["input"]
+    got = "" if isinstance(given, list | dict) else f" (got {shorten(repr(given))})"
+    return Problem("wrong_type" if kind.endswith("_type") else "invalid_value", path, wanted + got)

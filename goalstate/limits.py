@@ -1,0 +1,15 @@
+"""Every stated limit."""
+
+MAX_BYTES = 16 * 1024 * 1024  # an answer, a declaration, a message, a tool's arguments or result
+MAX_DEPTH = 64
+MAX_ID_LENGTH = 256
+MAX_GOALS = 100
+MAX_RETRY_BUDGET = 1_000_000
+MAX_VOCABULARY = 50
+MAX_NAME_LENGTH = 100
+MAX_DESCRIPTION_LENGTH = 500
+MAX_PROMPT_LENGTH = 4_000
+MAX_DATASET_EVENTS = 100_000  # in one answer
+MAX_LIST_LENGTH = 1_000  # label decisions in an answer; evidence or tags on one item
+MAX_PROBLEMS = 1_000  # listed in one rejection
+MAX_EFFECT_ERRORS = 3

@@ -1,0 +1,1 @@
+"""Commits as bytes and hashes, and the databases that keep them."""

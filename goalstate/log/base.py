@@ -1,0 +1,125 @@
+"""What every database offers. The reads are written once, in SQL that both dialects accept."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager
+from itertools import starmap
+from typing import Any
+
+from goalstate.errors import GoalstateError, StorageError
+from goalstate.log.commits import FORMAT, Commit, Head, Link, Links, read_outcome
+
+COLUMNS = "stream, version, turn, seq, at, action, actor, key, prev, digest, hash, outcome, body"
+SELECT_COMMITS = f"SELECT {COLUMNS}, position FROM goalstate_commits"
+ADD_COMMIT = f"INSERT INTO goalstate_commits ({COLUMNS}) VALUES ({', '.join('?' * 13)})"
+ADD_LINK = "INSERT INTO goalstate_links (subject, stamp, stream, ref) VALUES (?, ?, ?, ?)"
+REMOVE_LINK = (
+    "DELETE FROM goalstate_links WHERE subject = ? AND stamp = ? AND stream = ? AND ref = ?"
+)
+
+_STREAM_FROM = f"{SELECT_COMMITS} WHERE stream = ? AND version >= ? ORDER BY version"
+_LAST_TURN = f"""{SELECT_COMMITS} WHERE stream = ? AND version >= coalesce((
+    SELECT version FROM goalstate_commits WHERE stream = ? AND action = 'open_turn'
+    ORDER BY version DESC LIMIT 1), 0) ORDER BY version"""
+
+
+class VersionConflictError(GoalstateError):
+    """The commit does not follow its stream's last one, or its key is taken."""
+
+
+class Transaction:
+    """An open transaction, as the layers above see it."""
+
+    def __init__(self) -> None:
+        self.committed = False
+        self.rollbacks = 0  # of nested blocks; state that was read before one is in doubt
+        self.after_commit: list[Callable[[], object]] = []
+
+
+class Log(ABC):
+    """Every method is safe from many threads, and raises only goalstate's own errors."""
+
+    name: str  # for messages, so never a password
+    read_only: bool
+    caveat: str | None = None  # what a reader must know, such as that this is part of a store
+
+    @abstractmethod
+    def query(self, sql: str, parameters: Sequence[object] = ()) -> list[Any]:
+        """All rows. Parameters are written `?`."""
+
+    @abstractmethod
+    def scan(self, sql: str, parameters: Sequence[object] = ()) -> Iterator[Any]:
+        """Rows one at a time, in flat memory. Only inside `snapshot()` or `transaction()`."""
+
+    @abstractmethod
+    def execute(self, sql: str, rows: Iterable[Sequence[object]] = ((),)) -> None:
+        """Run a statement once for each row. Only inside `transaction()`."""
+
+    @abstractmethod
+    def append(self, commit: Commit, links: Links) -> None:
+        """Store both or neither: on disk, unless inside a transaction."""
+
+    @abstractmethod
+    def transaction(self, *, exclusive: bool = False) -> AbstractContextManager[Transaction]:
+        """One atomic commit; it nests. `exclusive` keeps every other writer out meanwhile."""
+
+    @abstractmethod
+    def snapshot(self) -> AbstractContextManager[object]:
+        """Every read inside sees the log at one moment."""
+
+    @abstractmethod
+    def open_transaction(self) -> Transaction | None:
+        """The transaction that this caller's writes would join."""
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    def storage_faults(self) -> Iterator[tuple[int | None, str]]:
+        """Damage to the database's own structures, each with its commit's position if known."""
+        return iter(())
+
+    def scrub(self) -> None:  # noqa: B027
+        """Remove what the database still holds of erased bodies, as far as it can."""
+
+    def commits(self, clause: str, parameters: Sequence[object] = ()) -> list[Commit]:
+        return [*starmap(Commit, self.query(f"{SELECT_COMMITS} {clause}", parameters))]
+
+    def scan_commits(self) -> Iterator[Commit]:
+        """The whole log, a stream at a time."""
+        return starmap(Commit, self.scan(f"{SELECT_COMMITS} ORDER BY stream, version"))
+
+    def read(self, stream: str, from_version: int = 0) -> list[Commit]:
+        return [*starmap(Commit, self.query(_STREAM_FROM, (stream, from_version)))]
+
+    def read_last_turn(self, stream: str) -> list[Commit]:
+        return [*starmap(Commit, self.query(_LAST_TURN, (stream, stream)))]
+
+    def read_one(self, stream: str, version: int) -> Commit | None:
+        return next(iter(self.commits("WHERE stream = ? AND version = ?", (stream, version))), None)
+
+    def read_keyed(self, key: str) -> Commit | None:
+        return next(iter(self.commits("WHERE key = ?", (key,))), None)
+
+    def head(self, stream: str) -> Head:
+        for last in self.commits("WHERE stream = ? ORDER BY version DESC LIMIT 1", (stream,)):
+            return Head(last.version, last.seq + len(read_outcome(last).events) - 1, last.hash)
+        return Head()
+
+    def links(self, subject: str) -> list[Link]:
+        return self.query(
+            "SELECT subject, stamp, stream, ref FROM goalstate_links WHERE subject = ? "
+            "ORDER BY stamp, stream, ref",
+            (subject,),
+        )
+
+    def highest_stamp(self, subject: str) -> int:
+        rows = self.query("SELECT max(stamp) FROM goalstate_links WHERE subject = ?", (subject,))
+        return rows[0][0] or 0
+
+
+def check_format(name: str, found: object) -> None:
+    if str(found) != str(FORMAT):
+        raise StorageError(
+            f"{name} has format {found}, and this goalstate reads format {FORMAT}; "
+            "upgrade goalstate. The store was left untouched"
+        )

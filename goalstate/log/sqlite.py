@@ -1,0 +1,296 @@
+"""The log on SQLite: WAL, `synchronous=FULL`, and every write under `BEGIN IMMEDIATE`."""
+
+import os
+import re
+import sqlite3
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextvars import ContextVar
+from pathlib import Path
+from threading import RLock
+from typing import Any
+
+from msgspec.structs import astuple
+
+from goalstate.errors import BusyError, DamagedLogError, GoalstateError, NotFoundError, StorageError
+from goalstate.log.base import (
+    ADD_COMMIT,
+    ADD_LINK,
+    REMOVE_LINK,
+    Log,
+    Transaction,
+    VersionConflictError,
+    check_format,
+)
+from goalstate.log.batching import Batcher, Write
+from goalstate.log.commits import Commit, Links
+from goalstate.log.sqlite_pool import FilePool, Pool, PrivatePool
+
+MEMORY = ":memory:"
+TEMPORARY = ":temporary:"  # a nameless file that SQLite deletes on closing
+_PAGE_SIZE = 2048
+
+
+class _Session(Transaction):
+    """A connection held for one transaction or snapshot."""
+
+    def __init__(self, connection: sqlite3.Connection, *, writes: bool) -> None:
+        super().__init__()
+        self.connection = connection
+        self.writes = writes
+        self.ended = False
+        self.lock = RLock()  # tasks started inside the block share the session
+
+
+class SqliteLog(Log):
+    def __init__(self, path: str, *, read_only: bool = False, timeout: float = 30) -> None:
+        self.name = path
+        self.read_only = read_only
+        self._timeout = timeout
+        self._session: ContextVar[_Session | None] = ContextVar("session", default=None)
+        self._batcher, self._process = Batcher(self._store_all), os.getpid()
+        self._pool = self._open_pool(path)
+        try:
+            self._prepare()
+        except BaseException:
+            self.close()
+            raise
+
+    def query(self, sql: str, parameters: Sequence[object] = ()) -> list[Any]:
+        try:
+            if (session := self._session.get()) and not session.ended:
+                return _rows(session.connection, sql, parameters)
+            connection = self._pool.take()
+            try:
+                return _rows(connection, sql, parameters)
+            finally:
+                self._pool.give(connection)
+        except sqlite3.Error as error:
+            raise self._translated(error) from error
+
+    def scan(self, sql: str, parameters: Sequence[object] = ()) -> Iterator[Any]:
+        connection = self._held().connection
+        connection.text_factory = _lenient_text
+        try:
+            with self._translating():
+                yield from connection.execute(sql, parameters)
+        finally:
+            connection.text_factory = str
+
+    def execute(self, sql: str, rows: Iterable[Sequence[object]] = ((),)) -> None:
+        with self._translating():
+            self._held().connection.executemany(sql, rows)
+
+    def append(self, commit: Commit, links: Links) -> None:
+        if self.open_transaction():
+            session = self._held()
+            try:
+                with session.lock:
+                    _insert(session.connection, commit, links)
+            except sqlite3.Error as error:
+                raise self._translated(error) from error
+            return
+        self._check_writable()
+        if self._process != os.getpid():  # the parent's waiting threads do not exist here
+            self._batcher, self._process = Batcher(self._store_all), os.getpid()
+        self._batcher.submit(Write(commit, links))
+
+    def transaction(self, *, exclusive: bool = False) -> AbstractContextManager[Transaction]:
+        self._check_writable()
+        return self._nested() if self.open_transaction() else self._begin(writes=True)
+
+    def snapshot(self) -> AbstractContextManager[object]:
+        session = self._session.get()
+        return nullcontext() if session and not session.ended else self._begin(writes=False)
+
+    def open_transaction(self) -> Transaction | None:
+        session = self._session.get()
+        return session if session and session.writes and not session.ended else None
+
+    def storage_faults(self) -> Iterator[tuple[int | None, str]]:
+        # Reads take `stream` and `version` from the index, so only this sees them change in a row.
+        for (report,) in self.query("PRAGMA integrity_check"):
+            if report != "ok":
+                row = re.match(r"row (\d+) missing from index goalstate_commits", report)
+                yield (self._position_of_row(int(row[1])) if row else None), report
+
+    def scrub(self) -> None:
+        # `secure_delete` would miss the copies that page splits leave behind; a rewrite does not.
+        self.query("VACUUM")
+        if self.query("PRAGMA wal_checkpoint(TRUNCATE)")[0][0]:
+            raise BusyError(f"a reader holds old pages of {self.name}; retry once it has ended")
+
+    def close(self) -> None:
+        self._pool.close()
+
+    def _position_of_row(self, ordinal: int) -> int:
+        sql = "SELECT position FROM goalstate_commits ORDER BY position LIMIT 1 OFFSET ?"
+        return next((row[0] for row in self.query(sql, (ordinal - 1,))), 0)
+
+    def _open_pool(self, path: str) -> Pool:
+        if path in (MEMORY, TEMPORARY):
+            return PrivatePool(MEMORY if path == MEMORY else "", self._timeout)
+        file = Path(path).expanduser().resolve()
+        if file.is_dir():
+            raise StorageError(f"{path} is a folder, not a store")
+        if self.read_only and not file.exists():
+            raise NotFoundError(f"there is no store at {path}")
+        if not file.parent.is_dir():
+            raise NotFoundError(f"cannot create {path}: there is no folder {file.parent}")
+        return FilePool(file, self._timeout, read_only=self.read_only)
+
+    def _prepare(self) -> None:
+        """Create the schema in an empty database, and refuse any database that is not ours."""
+        tables = {name for (name,) in self.query("SELECT name FROM sqlite_master")}
+        if not tables and not self.read_only:
+            self._create()
+        elif "goalstate_meta" not in tables:
+            raise StorageError(f"{self.name} is not a goalstate store; it was left untouched")
+        found = self.query("SELECT value FROM goalstate_meta WHERE name = 'format'")
+        check_format(self.name, found[0][0] if found else None)
+
+    def _create(self) -> None:
+        from goalstate.log.sqlite_schema import migrate
+
+        self.query(f"PRAGMA page_size={_PAGE_SIZE}")
+        # Entering WAL mode can fail at once rather than wait, when workers start together.
+        for tries_left in reversed(range(int(self._timeout * 100) + 1)):
+            try:
+                self.query("PRAGMA journal_mode=WAL")
+                break
+            except BusyError:
+                if not tries_left:
+                    raise
+                time.sleep(0.01)
+        with self._begin(writes=True) as session, self._translating():
+            migrate(session.connection)
+
+    def _store_all(self, batch: list[Write]) -> None:
+        try:
+            connection = self._pool.take()
+            try:
+                connection.execute("BEGIN IMMEDIATE")
+                for write in batch:
+                    try:
+                        _insert(connection, write.commit, write.links)
+                    except VersionConflictError as conflict:
+                        write.error = conflict
+                connection.commit()
+            finally:
+                self._release(connection)
+        except sqlite3.Error as error:
+            raise self._translated(error) from error
+
+    @contextmanager
+    def _begin(self, *, writes: bool) -> Iterator[_Session]:
+        with self._translating():
+            session = _Session(self._pool.take(), writes=writes)
+        token = self._session.set(session)
+        try:
+            self.query("BEGIN IMMEDIATE" if writes else "BEGIN")
+            yield session
+            with self._translating():
+                self._held().connection.commit()
+            session.committed = True
+        finally:
+            session.ended = True
+            self._session.reset(token)
+            self._release(session.connection)
+        for callback in session.after_commit:
+            callback()
+
+    @contextmanager
+    def _nested(self) -> Iterator[_Session]:
+        session = self._held()
+        self.query("SAVEPOINT goalstate")
+        try:
+            yield session
+        except BaseException:
+            session.rollbacks += 1
+            if session.connection.in_transaction:
+                self.query("ROLLBACK TO goalstate")
+            raise
+        finally:
+            if session.connection.in_transaction:
+                self.query("RELEASE goalstate")
+
+    def _held(self) -> _Session:
+        session = self._session.get()
+        if session is None or session.ended or not session.connection.in_transaction:
+            if session:
+                session.rollbacks += 1
+            raise StorageError(
+                "an earlier error rolled this transaction back; none of it is stored"
+            )
+        return session
+
+    def _release(self, connection: sqlite3.Connection) -> None:
+        try:
+            if connection.in_transaction:
+                connection.rollback()
+        finally:
+            self._pool.give(connection)
+
+    def _check_writable(self) -> None:
+        if self.read_only:
+            raise StorageError(f"{self.name} was opened read-only")
+
+    @contextmanager
+    def _translating(self) -> Iterator[None]:
+        try:
+            yield
+        except sqlite3.Error as error:
+            raise self._translated(error) from error
+
+    def _translated(self, error: sqlite3.Error) -> GoalstateError:
+        match getattr(error, "sqlite_errorcode", 0) & 0xFF:
+            case sqlite3.SQLITE_BUSY | sqlite3.SQLITE_LOCKED:
+                return BusyError(
+                    f"another writer held {self.name} for over {self._timeout:g} s; "
+                    "nothing was recorded, so retry"
+                )
+            case sqlite3.SQLITE_FULL:
+                return StorageError(f"the disk under {self.name} is full; nothing was recorded")
+            case sqlite3.SQLITE_NOTADB:
+                return StorageError(f"{self.name} is not a goalstate store; it was left untouched")
+            case sqlite3.SQLITE_CORRUPT:
+                return DamagedLogError(f"{self.name} is damaged: {error}")
+        if "closed database" in str(error):
+            return StorageError("the store is closed")
+        return StorageError(f"{self.name}: {error}")
+
+
+def _insert(connection: sqlite3.Connection, commit: Commit, links: Links) -> None:
+    changes = connection.total_changes
+    try:
+        connection.execute(ADD_COMMIT, astuple(commit)[:-1])
+        if links.added:
+            connection.executemany(ADD_LINK, links.added)
+        if links.removed:
+            connection.executemany(REMOVE_LINK, links.removed)
+    except BaseException as error:
+        if connection.total_changes != changes:
+            # The whole transaction goes, which spares every append the cost of a savepoint.
+            connection.rollback()
+        elif isinstance(error, sqlite3.IntegrityError):
+            raise VersionConflictError(commit.place) from None
+        raise
+
+
+def _rows(connection: sqlite3.Connection, sql: str, parameters: Sequence[object]) -> list[Any]:
+    try:
+        return connection.execute(sql, parameters).fetchall()
+    except sqlite3.OperationalError as error:
+        if "UTF-8" not in str(error):
+            raise
+    connection.text_factory = _lenient_text
+    try:
+        return connection.execute(sql, parameters).fetchall()
+    finally:
+        connection.text_factory = str
+
+
+def _lenient_text(stored: bytes) -> str:
+    """Lets a damaged row through, so that the layer that knows its commit can name it."""
+    return stored.decode(errors="surrogateescape")

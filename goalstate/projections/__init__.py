@@ -1,0 +1,1 @@
+"""Threads, datasets, collections and indexes, from the log alone."""

@@ -1,0 +1,170 @@
+"""Fold commits into a thread's state, and list threads."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from datetime import datetime
+
+from attrs import frozen
+
+from goalstate.core import events as e
+from goalstate.core.evolve import evolve
+from goalstate.core.lifecycle import GoalStatus, IllegalEventError, TurnStatus
+from goalstate.core.state import NO_TURN, ThreadState, TurnState
+from goalstate.errors import DamagedLogError, InputError, NotFoundError
+from goalstate.log.base import Log
+from goalstate.log.commits import Commit, is_thread, place, read_events
+from goalstate.times import to_datetime, to_nanoseconds
+
+Record = tuple[Commit, Sequence[e.Event]]
+
+
+@frozen
+class GoalSummary:
+    goal_type: str
+    name: str | None
+    dataset_id: str | None
+    status: GoalStatus
+
+
+@frozen
+class ThreadSummary:
+    """A row in a list of threads. The message and goals are those of its last turn."""
+
+    thread_id: str
+    status: TurnStatus
+    started_at: datetime
+    started_by: str | None
+    origin: e.Origin
+    erased: bool
+    turns: int
+    message: str | None
+    goals: list[GoalSummary]
+
+
+def records_of(commits: Iterable[Commit]) -> Iterator[Record]:
+    return ((commit, read_events(commit)) for commit in commits)
+
+
+def fold(
+    state: ThreadState, records: Iterable[Record], evolved: TurnState | None = None
+) -> ThreadState:
+    """The state after these commits. `evolved` spares folding a turn that `decide` just made."""
+    turns, last_turn = state.turns.copy(), state.last_turn
+    version, head, entries = state.version, state.hash, state.entries
+    tool_calls, origin, erased = state.tool_calls, state.origin, state.erased
+    bodiless = None
+    for commit, events in records:
+        if commit.version != version + 1 or commit.prev != head:
+            raise DamagedLogError(f"{commit.place}: it does not follow the commit before it")
+        if commit.body is None:
+            bodiless = bodiless or commit
+        turn = turns.get(commit.turn)  # None for an earlier turn that is not loaded
+        for event in events:
+            if type(event) is e.TurnOpened:
+                turn, last_turn = NO_TURN, commit.turn
+                origin, tool_calls = event.origin, event.tool_calls
+            elif type(event) is e.ToolCalled:
+                tool_calls = event.ordinal
+            elif type(event) is e.ThreadErased:
+                erased = True
+            if turn and not evolved:
+                try:
+                    turn = evolve(turn, event)
+                except IllegalEventError as error:
+                    raise DamagedLogError(f"{commit.place}: {error}") from None
+        if turn:
+            turns[commit.turn] = evolved or turn
+        version, head, entries = commit.version, commit.hash, commit.seq + len(events) - 1
+    if bodiless and not erased:
+        raise DamagedLogError(f"{bodiless.place}: its body is missing, with no erasure on record")
+    return ThreadState(
+        state.thread_id, turns, last_turn, version, head, entries, tool_calls, origin, erased
+    )
+
+
+def load(log: Log, thread_id: str, *, whole: bool = False) -> ThreadState:
+    """The thread now. Unless `whole`, only its last turn is read. With no commit it is empty."""
+    commits = log.read(thread_id) if whole else log.read_last_turn(thread_id)
+    if whole or not commits:
+        start = ThreadState(thread_id)
+    else:
+        start = ThreadState(thread_id, version=commits[0].version - 1, hash=commits[0].prev)
+    state = fold(start, records_of(commits))
+    if commits and not state.turns and is_thread(thread_id):
+        raise DamagedLogError(f"{commits[0].place}: it opens no turn")
+    return state
+
+
+def catch_up(log: Log, state: ThreadState) -> ThreadState:
+    """The thread now, reading only what is new."""
+    commits = log.read(state.thread_id, state.version)
+    # The first is the one that `state` ends at, unless that was rolled back or has been erased.
+    if commits and commits[0].hash == state.hash and commits[0].body is not None:
+        return fold(state, records_of(commits[1:])) if len(commits) > 1 else state
+    return load(log, state.thread_id, whole=len(state.turns) > 1)
+
+
+def load_past(log: Log, thread_id: str, at: int | datetime | str) -> ThreadState:
+    """The thread as of an entry's number, or of a moment."""
+    records = list(records_of(log.read(thread_id)))
+    now = existing(fold(ThreadState(thread_id), records))
+    if type(at) is not int:
+        moment = to_nanoseconds(at)
+        at = next((commit.seq - 1 for commit, _ in records if commit.at > moment), now.entries)
+        if not at:
+            raise NotFoundError(f"thread {thread_id} had not started by then")
+    elif not 1 <= at <= now.entries:
+        raise InputError(f"at: thread {thread_id} has entries 1 to {now.entries}, not {at}")
+    earlier = [(c, events[: at - c.seq + 1]) for c, events in records if c.seq <= at]
+    past = fold(ThreadState(thread_id, erased=now.erased), earlier)
+    if not past.turns:  # its very first entry, just before the turn opens
+        return ThreadState(thread_id, {1: NO_TURN}, 1, 1, past.hash, 1, 0, now.origin, now.erased)
+    return past
+
+
+def existing(state: ThreadState) -> ThreadState:
+    if not state.turns:
+        raise NotFoundError(f"there is no thread {state.thread_id}")
+    return state
+
+
+def first_event(log: Log, thread_id: str) -> e.ThreadStarted:
+    commit = log.read_one(thread_id, 1)
+    event = commit and read_events(commit)[0]
+    if not isinstance(event, e.ThreadStarted):
+        raise DamagedLogError(f"{place(thread_id, 1)}: it does not start the thread")
+    return event
+
+
+def list_threads(
+    log: Log, status: TurnStatus | None, limit: int, before: str | None
+) -> list[ThreadSummary]:
+    """Newest first. `before` is the last thread of the page before."""
+    position = 2**63 - 1
+    if before is not None:
+        if (first := log.read_one(before, 1)) is None:
+            raise NotFoundError(f"there is no thread {before}")
+        position = first.position
+    sql = "SELECT position, stream, at, actor FROM goalstate_commits WHERE version = 1 AND turn = 1"
+    subject: tuple[str, ...] = ()
+    if status not in (None, TurnStatus.COMPLETED):
+        sql += " AND stream IN (SELECT stream FROM goalstate_links WHERE subject = ?)"
+        subject = (str(status),)
+    sql += " AND position < ? ORDER BY position DESC LIMIT ?"
+    found: list[ThreadSummary] = []
+    while len(found) < limit and (rows := log.query(sql, (*subject, position, limit))):
+        position = rows[-1][0]
+        summaries = (summarize(load(log, stream), at, actor) for _, stream, at, actor in rows)
+        found += [summary for summary in summaries if status in (None, summary.status)]
+    return found[:limit]
+
+
+def summarize(state: ThreadState, started_at: int, started_by: str | None) -> ThreadSummary:
+    turn = state.turn
+    goals = [
+        GoalSummary(goal.declared.goal_type, goal.declared.name, goal.declared.dataset, goal.status)
+        for goal in turn.goals
+    ]
+    return ThreadSummary(
+        state.thread_id, turn.status, to_datetime(started_at), started_by,
+        state.origin, state.erased, state.last_turn, turn.message, goals,
+    )  # fmt: skip

@@ -1,0 +1,1 @@
+"""Recordings, check, diff and transcript readers."""

@@ -1,0 +1,1 @@
+"""MCP, the web app and Temporal: thin layers, each behind an extra."""

@@ -1,0 +1,1 @@
+"""The store, its handles, the write loop and effects."""

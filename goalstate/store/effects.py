@@ -1,0 +1,108 @@
+"""Run effect handlers, after the accepted answer is on disk, and record how they end."""
+
+import time
+from collections.abc import Callable
+from functools import partial
+from inspect import isawaitable
+from typing import Any, TypeAlias
+
+from attrs import frozen
+
+from goalstate.core import events as e
+from goalstate.core.actions import SettleEffect
+from goalstate.core.state import GoalState
+from goalstate.core.verdicts import ATTEMPTS, Verdict, acceptance, rejection, verdicts_of
+from goalstate.errors import EffectRefusedError, InputError
+from goalstate.goals.base import Goal, load_result
+from goalstate.goals.problems import Problem, shorten
+from goalstate.projections.threads import fold, records_of
+from goalstate.store.cursor import ThreadCursor
+from goalstate.store.writer import Written
+from goalstate.values import encodable
+
+_PAUSE_SECONDS = 0.1  # times the number of errors so far
+
+
+@frozen
+class Effect:
+    """What a handler gets. It may run again for one `key`, so make it idempotent on that."""
+
+    key: str
+    goal: Goal[Any]
+    result: Any
+    thread_id: str
+    turn: int
+
+
+EffectHandler: TypeAlias = Callable[[Effect], object]
+
+
+def settle_effects(cursor: ThreadCursor, number: int) -> None:
+    """Finish each effect of the turn that is under way and has its handler in this process."""
+    if transaction := cursor.writer.log.open_transaction():
+        transaction.after_commit.append(partial(_after_commit, cursor, number))
+        return
+    for index in range(len(cursor.turn(number).goals)):
+        while (goal := cursor.turn(number).goals[index]).effect:
+            handler = cursor.writer.effects.get(goal.declared.goal_type)
+            if handler is None:
+                break
+            time.sleep(_PAUSE_SECONDS * goal.effect_errors)
+            cursor.write(_run(handler, cursor.thread_id, number, goal, goal.effect))
+
+
+def settled_verdicts(cursor: ThreadCursor, written: Written) -> list[Verdict]:
+    """The write's verdicts, once the handlers have had their say."""
+    turn = written.state.turns[written.turn]
+    verdicts = verdicts_of(written.events, turn)
+    if e.EffectRequested not in map(type, written.events):
+        return verdicts
+    settle_effects(cursor, written.turn)
+    attempt = -1
+    for event in written.events:
+        attempt += isinstance(event, ATTEMPTS)
+        if isinstance(event, e.EffectRequested):
+            verdicts[attempt] = _handler_verdict(cursor, written, event.goal) or verdicts[attempt]
+    return verdicts
+
+
+def _after_commit(cursor: ThreadCursor, number: int) -> None:
+    # A nested block may have rolled the answer back, and even its turn or its thread.
+    found = cursor.writer.log.query(
+        "SELECT 1 FROM goalstate_commits WHERE stream = ? AND turn = ? LIMIT 1",
+        (cursor.thread_id, number),
+    )
+    if found:
+        settle_effects(cursor, number)
+
+
+def _run(
+    handler: EffectHandler, thread_id: str, number: int, goal: GoalState, asked: e.EffectRequested
+) -> SettleEffect:
+    result = load_result(goal.declared.goal_type, bytes(asked.result)) or e.plain(asked.result)
+    effect = Effect(asked.key, goal.rules(), result, thread_id, number)
+    settled = partial(SettleEffect, number, asked.goal, asked.key)
+    try:
+        returned = handler(effect)
+    except EffectRefusedError as refusal:
+        return settled("refused", encodable(str(refusal)) or "the answer was refused")
+    except Exception as error:
+        return settled("errored", encodable(shorten(f"{type(error).__name__}: {error}", 2_000)))
+    if isawaitable(returned):  # it has not run, so it must not count as a success
+        getattr(returned, "close", lambda: None)()
+        raise InputError("this effect handler is async; give it to an AsyncStore")
+    return settled("succeeded")
+
+
+def _handler_verdict(cursor: ThreadCursor, written: Written, index: int) -> Verdict | None:
+    """Read from the log, so that a repeated write gets the same. None while it is unsettled."""
+    state = written.state
+    for record in records_of(cursor.writer.log.read(state.thread_id, state.version + 1)):
+        state = fold(state, [record])
+        turn = state.turns[written.turn]
+        goal = turn.goals[index]
+        if goal.effect is None:
+            if goal.failure and not goal.problems:
+                return rejection([Problem(goal.failure.code, "", goal.failure.reason)], turn)
+            return rejection(goal.problems, turn) if goal.problems else acceptance(turn)
+    return None

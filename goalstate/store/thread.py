@@ -1,0 +1,164 @@
+"""The handle of a thread."""
+
+from typing import Any, Self, overload
+
+from goalstate.agents import loop
+from goalstate.agents.loading import resolve_agent
+from goalstate.core.actions import Cancel, Expire
+from goalstate.core.events import Origin, plain
+from goalstate.core.lifecycle import TurnStatus
+from goalstate.errors import ConflictError, InputError, MissingCodeError, NotFoundError
+from goalstate.goals.base import AnswerT, Goal, spec_of
+from goalstate.projections.history import Entry
+from goalstate.projections.threads import first_event
+from goalstate.store.cursor import ThreadCursor
+from goalstate.store.goal import GoalHandle
+from goalstate.store.opening_turns import Deadline, Goals, open_turn
+from goalstate.store.turn import TurnHandle
+from goalstate.values import check_text
+
+
+class AgentThread:
+    """A conversation of turns. It shows the log as last read or written; see `refresh()`."""
+
+    __slots__ = ("_cursor",)
+
+    def __init__(self, cursor: ThreadCursor) -> None:
+        self._cursor = cursor
+
+    def __repr__(self) -> str:
+        return f"<thread {self.thread_id} {self.status}>"
+
+    @staticmethod
+    def start(message: str | None = None, goals: Goals = None, **options: Any) -> "AgentThread":
+        """`Store.start` on the default store: `$GOALSTATE_DB`, or else `goalstate.db`."""
+        from goalstate.store.store import default_store
+
+        return default_store().start(message, goals, **options)
+
+    @property
+    def thread_id(self) -> str:
+        return self._cursor.thread_id
+
+    @property
+    def status(self) -> TurnStatus:
+        """That of its last turn."""
+        return self._cursor.state.turn.status
+
+    @property
+    def origin(self) -> Origin:
+        return self._cursor.state.origin
+
+    @property
+    def erased(self) -> bool:
+        return self._cursor.state.erased
+
+    @property
+    def metadata(self) -> dict[str, Any]:
+        return plain(first_event(self._cursor.writer.log, self.thread_id).metadata) or {}
+
+    @property
+    def source(self) -> dict[str, Any] | None:
+        """The template, transcript or thread that it came from."""
+        return plain(first_event(self._cursor.writer.log, self.thread_id).source) or None
+
+    @property
+    def turn(self) -> TurnHandle:
+        """The last turn."""
+        return TurnHandle(self._cursor, self._cursor.state.last_turn)
+
+    @property
+    def turns(self) -> list[TurnHandle]:
+        return [TurnHandle(self._cursor, number) for number in self._cursor.whole().turns]
+
+    @property
+    def goals(self) -> list[GoalHandle[Any]]:
+        """Of every turn, in order."""
+        cursor = self._cursor
+        return [
+            GoalHandle(cursor, number, index, None)
+            for number, turn in cursor.whole().turns.items()
+            for index in range(len(turn.goals))
+        ]
+
+    @overload
+    def goal(self, which: Goal[AnswerT] | type[Goal[AnswerT]]) -> GoalHandle[AnswerT]: ...
+    @overload
+    def goal(self, which: str) -> GoalHandle[Any]: ...
+    def goal(self, which: Goal[Any] | type[Goal[Any]] | str) -> GoalHandle[Any]:
+        """The latest goal with this name, class or declaration. Its `result` is typed."""
+        spec = spec_of(which) if isinstance(which, Goal) else None
+        goals: list[GoalHandle[Any]] = self.goals
+        for goal in goals[::-1]:
+            declared = goal.state.declared
+            if isinstance(which, str):
+                if declared.name == which:
+                    return goal
+            elif declared.goal_type == which.goal_type and spec in (None, bytes(declared.spec)):
+                return goal
+        raise NotFoundError(f"thread {self.thread_id} has no goal {which!r}")
+
+    def refresh(self) -> Self:
+        """Read what other handles and processes have written."""
+        self._cursor.refresh()
+        return self
+
+    def history(self) -> list[Entry]:
+        return self._cursor.history()
+
+    def send_text(
+        self,
+        message: str | None = None,
+        goals: Goals = None,
+        *,
+        retry_budget: int = 3,
+        deadline: Deadline = None,
+        actor: str | None = None,
+        key: str | None = None,
+    ) -> Self:
+        """Open the next turn."""
+        cursor = self._cursor
+        action = open_turn(message, goals, retry_budget, deadline, cursor.writer.effect_types)
+        try:
+            cursor.write(action, actor, key)
+        except ConflictError:
+            # The turn in the way may be overdue, with nobody having noticed.
+            cursor.refresh()
+            if not cursor.state.turn.is_overdue(cursor.writer.clock()):
+                raise
+            cursor.write(Expire(cursor.state.last_turn))
+            cursor.write(action, actor, key)
+        return self
+
+    def cancel(self, reason: str, *, actor: str | None = None, key: str | None = None) -> Self:
+        """Cancel the open turn. With none, nothing is recorded."""
+        self._cursor.write(Cancel(check_text("reason", reason)), actor, key)
+        return self
+
+    def run(self, agent: object = None, *, actor: str | None = None) -> Self:
+        """Have the agent work the last turn until it completes, or raise `GoalsFailedError`."""
+        work = resolve_agent(agent)
+        loop.run(self.turn_to_run(getattr(work, "actor", None) if actor is None else actor), work)
+        return self
+
+    def turn_to_run(self, actor: str | None = None) -> TurnHandle:
+        """The last turn, once it is clear that this process can see it through."""
+        writer = self._cursor.writer
+        if self._cursor.is_past or writer.log.read_only:
+            raise InputError("a read-only thread cannot be run")
+        if writer.log.open_transaction():
+            raise InputError(
+                "run() is refused inside a transaction: a model call must not hold the write "
+                "lock, and a failed turn must not roll back its own history"
+            )
+        turn = self.refresh().turn.acting_as(actor)
+        for goal in turn.state.goals if turn.status is TurnStatus.OPEN else ():
+            goal_type = goal.declared.goal_type
+            if goal.is_owed:
+                goal.rules()
+            if goal.declared.effect and not goal.result and goal_type not in writer.effects:
+                raise MissingCodeError(
+                    f"this turn needs an effect handler for {goal_type!r}, and this store has "
+                    "none; pass it in Store(effects=…)"
+                )
+        return turn

@@ -1,0 +1,174 @@
+"""The handle of one turn."""
+
+from collections.abc import Iterable
+from datetime import datetime
+from typing import Any
+
+from msgspec import Raw
+
+from goalstate.agents.prompts import instructions_of
+from goalstate.agents.tools import Tools, tools_of
+from goalstate.core.actions import Action, Call, Expire, Fail, Note, RecordTool, Reply, Submit
+from goalstate.core.events import ToolCalled
+from goalstate.core.lifecycle import TurnStatus
+from goalstate.core.state import TurnState
+from goalstate.core.verdicts import Verdict, turn_feedback
+from goalstate.projections.history import Entry
+from goalstate.store.cursor import ThreadCursor
+from goalstate.store.effects import settle_effects, settled_verdicts
+from goalstate.store.goal import GoalHandle
+from goalstate.store.writer import Written
+from goalstate.times import to_datetime
+from goalstate.values import answer_text, check_id, check_text, encodable, json_bytes
+
+
+class TurnHandle:
+    """One turn of a thread, also after later ones have opened."""
+
+    __slots__ = ("_cursor", "actor", "number")
+
+    def __init__(self, cursor: ThreadCursor, number: int, actor: str | None = None) -> None:
+        self._cursor = cursor
+        self.number = number
+        self.actor = actor
+
+    def __repr__(self) -> str:
+        return f"<turn {self.number} of {self.thread_id} {self.status}>"
+
+    @property
+    def thread_id(self) -> str:
+        return self._cursor.thread_id
+
+    @property
+    def state(self) -> TurnState:
+        return self._cursor.turn(self.number)
+
+    @property
+    def status(self) -> TurnStatus:
+        return self.state.status
+
+    @property
+    def message(self) -> str | None:
+        return self.state.message
+
+    @property
+    def reply_text(self) -> str | None:
+        return self.state.reply
+
+    @property
+    def failure(self) -> str | None:
+        """Why it failed or was cancelled."""
+        failure = self.state.failure
+        return str(failure) if failure else None
+
+    @property
+    def retries_left(self) -> int:
+        return self.state.retries_left
+
+    @property
+    def deadline(self) -> datetime | None:
+        deadline = self.state.deadline
+        return None if deadline is None else to_datetime(deadline)
+
+    @property
+    def goals(self) -> list[GoalHandle[Any]]:
+        indexes = range(len(self.state.goals))
+        return [GoalHandle(self._cursor, self.number, index, self.actor) for index in indexes]
+
+    @property
+    def instructions(self) -> str:
+        return instructions_of(self.state)
+
+    @property
+    def tools(self) -> Tools:
+        return tools_of(self.state)
+
+    @property
+    def feedback(self) -> str | None:
+        """What the agent has yet to mend, or None."""
+        return turn_feedback(self.state)
+
+    def acting_as(self, actor: str | None) -> "TurnHandle":
+        """The same turn, with an actor for every write that names none."""
+        return TurnHandle(self._cursor, self.number, actor)
+
+    def history(self) -> list[Entry]:
+        """The whole thread's entries, earlier turns included."""
+        return self._cursor.history()
+
+    def call(
+        self, tool_name: str, arguments: object, *, actor: str | None = None, key: str | None = None
+    ) -> Verdict:
+        """A model's call of one of `tools`."""
+        return self.call_many([(tool_name, arguments)], actor=actor, key=key)[0]
+
+    def call_many(
+        self,
+        calls: Iterable[tuple[str, object]],
+        *,
+        actor: str | None = None,
+        key: str | None = None,
+    ) -> list[Verdict]:
+        """All the calls of one model reply. Together they spend at most one retry."""
+        made = tuple(Call(encodable(str(name)), answer_text(given)) for name, given in calls)
+        return settled_verdicts(self._cursor, self._write(Submit(self.number, made), actor, key))
+
+    def record_tool(
+        self,
+        name: str,
+        arguments: object,
+        result: object,
+        *,
+        failed: bool = False,
+        actor: str | None = None,
+        key: str | None = None,
+    ) -> int:
+        """Record a call of any other tool. Answers cite the ordinal returned as evidence."""
+        action = RecordTool(
+            self.number,
+            check_text("the tool's name", name, blank=True),
+            Raw(json_bytes("arguments", arguments)),
+            Raw(json_bytes("result", result)),
+            bool(failed),
+        )
+        events = self._write(action, actor, key).events
+        return next(event.ordinal for event in events if isinstance(event, ToolCalled))
+
+    def note(
+        self, kind: str, data: object, *, actor: str | None = None, key: str | None = None
+    ) -> None:
+        """Record something that decides nothing, such as a model's token usage."""
+        action = Note(self.number, check_id("kind", kind), Raw(json_bytes("data", data)))
+        self._write(action, actor, key)
+
+    def reply(
+        self, text: str | None = None, *, actor: str | None = None, key: str | None = None
+    ) -> Verdict:
+        """The agent stops. With goals still pending, that is rejected."""
+        action = Reply(
+            self.number, check_text("the reply", "" if text is None else text, blank=True)
+        )
+        return settled_verdicts(self._cursor, self._write(action, actor, key))[0]
+
+    def fail(
+        self,
+        reason: str,
+        *,
+        code: str = "stopped",
+        actor: str | None = None,
+        key: str | None = None,
+    ) -> None:
+        """Fail the turn, if it is open. The code outlives erasure; the reason does not."""
+        self._write(
+            Fail(self.number, check_id("code", code), check_text("reason", reason)), actor, key
+        )
+
+    def catch_up(self) -> None:
+        """Read what others wrote, fail the turn if overdue, and finish interrupted effects."""
+        self._cursor.refresh()
+        if self.state.is_overdue(self._cursor.writer.clock()):
+            self._cursor.write(Expire(self.number))
+        settle_effects(self._cursor, self.number)
+
+    def _write(self, action: Action, actor: str | None, key: str | None) -> Written:
+        return self._cursor.write(action, self.actor if actor is None else actor, key)

@@ -1,0 +1,93 @@
+"""Turn what a caller hands over into text that the log can hold."""
+
+import json
+import re
+import reprlib
+from itertools import accumulate
+from typing import Any
+
+from pydantic_core import to_json
+
+from goalstate.errors import InputError
+from goalstate.limits import MAX_BYTES, MAX_DEPTH, MAX_ID_LENGTH
+
+_JSON_STRING = re.compile(r'"[^"\\]*+(?:\\.[^"\\]*+)*+"?', re.DOTALL)
+_NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
+_DEPTH_CHANGE = {ord("["): 1, ord("{"): 1, ord("]"): -1, ord("}"): -1}
+_CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
+
+
+def check_id(field: str, value: object) -> str:
+    """An id, actor or key. The hash's input is one field a line, so none may hold a line break."""
+    if not isinstance(value, str):
+        raise InputError(f"{field} must be a string, not {type(value).__name__}")
+    if not 0 < len(value) <= MAX_ID_LENGTH:
+        raise InputError(f"{field} must have 1 to {MAX_ID_LENGTH} characters, not {len(value)}")
+    if value != value.strip() or (not value.isprintable() and _CONTROL.search(value)):
+        raise InputError(f"{field} {value!r} has a control character, or a space at one end")
+    return value
+
+
+def check_text(field: str, value: object, *, blank: bool = False) -> str:
+    """Prose: a message, a reply or a reason."""
+    if not isinstance(value, str):
+        raise InputError(f"{field} must be a string, not {type(value).__name__}")
+    if not blank and not value.strip():
+        raise InputError(f"{field} must not be blank")
+    text = encodable(value)
+    _check_size(field, text)
+    return text
+
+
+def encodable(text: str) -> str:
+    """The text, with any lone surrogate written as its escape, since UTF-8 has none."""
+    return text if text.isascii() else text.encode(errors="backslashreplace").decode()
+
+
+def answer_text(answer: object) -> str:
+    """An answer as it came. This never fails: a wrong answer must reach the log."""
+    if isinstance(answer, str):
+        return encodable(answer)
+    if isinstance(answer, bytes):
+        return answer.decode(errors="backslashreplace")
+    try:
+        return to_json(answer, by_alias=True, fallback=_plain).decode()
+    except ValueError:
+        pass
+    try:
+        return json.dumps(answer, default=_plain)
+    except (ValueError, TypeError, RecursionError):
+        return encodable(reprlib.repr(answer))
+
+
+def json_bytes(field: str, value: object) -> bytes:
+    """Any value as strict JSON. What JSON cannot hold is kept as a string."""
+    try:
+        encoded = to_json(value, by_alias=True, inf_nan_mode="strings", fallback=_plain)
+    except ValueError:
+        encoded = to_json(answer_text(value))
+    text = encoded.decode()
+    _check_size(field, text)
+    return to_json(text) if too_deep(text) else encoded
+
+
+def too_large(text: str) -> bool:
+    return len(text) > MAX_BYTES or (len(text) > MAX_BYTES // 4 and len(text.encode()) > MAX_BYTES)
+
+
+def too_deep(text: str) -> bool:
+    """Whether JSON text nests past the limit, found without parsing it."""
+    if text.count("{") + text.count("[") <= MAX_DEPTH:
+        return False
+    brackets = _JSON_STRING.sub("", text).encode().translate(None, _NOT_BRACKETS)
+    return any(map(MAX_DEPTH.__lt__, accumulate(map(_DEPTH_CHANGE.__getitem__, brackets))))
+
+
+def _check_size(field: str, text: str) -> None:
+    if too_large(text):
+        raise InputError(f"{field} is larger than the limit of {MAX_BYTES >> 20} MiB")
+
+
+def _plain(value: Any) -> object:
+    # NumPy's scalars and arrays are what analysis code most often has in hand.
+    return value.tolist() if hasattr(value, "tolist") else repr(value)
