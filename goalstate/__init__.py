@@ -24,10 +24,13 @@ if TYPE_CHECKING:
     from goalstate.goals.composition import all_of as all_of
     from goalstate.goals.composition import in_order as in_order
     from goalstate.goals.datasets import GoalType as GoalType
+    from goalstate.goals.definitions import GoalDefinition as GoalDefinition
     from goalstate.goals.intervals import CreateEventsGoal as CreateEventsGoal
     from goalstate.goals.problems import Problem as Problem
     from goalstate.goals.summary import DatasetSummaryAgentGoal as DatasetSummaryAgentGoal
+    from goalstate.goals.templates import Template as Template
     from goalstate.goals.triage import DatasetTriageGoal as DatasetTriageGoal
+    from goalstate.store.asynchronous import AsyncStore as AsyncStore
     from goalstate.store.effects import Effect as Effect
     from goalstate.store.goal import GoalHandle as GoalHandle
     from goalstate.store.store import Store as Store
@@ -42,6 +45,9 @@ _EXPORTS = {
     "goals.base": "Context Goal",
     "goals.composition": "all_of in_order",
     "goals.datasets": "GoalType",
+    "goals.definitions": "GoalDefinition",
+    "goals.templates": "Template",
+    "store.asynchronous": "AsyncStore",
     "goals.intervals": "CreateEventsGoal",
     "goals.problems": "Problem",
     "goals.summary": "DatasetSummaryAgentGoal",

@@ -18,7 +18,33 @@ COMMANDS = {
         "dataset": "reading:dataset",
         "why": "why:why",
     },
-    "Audit": {"verify": "verifying:verify", "rebuild": "verifying:rebuild"},
+    "Work": {
+        "launch": "launching:launch",
+        "run": "running:run",
+        "submit": "submitting:submit",
+        "validate": "validating:validate",
+    },
+    "Audit": {
+        "verify": "verifying:verify",
+        "review": "reviewing:review",
+        "decisions": "questions:decisions",
+        "failures": "questions:failures",
+        "stats": "questions:stats",
+        "keygen": "checkpoints:keygen",
+        "checkpoint": "checkpoints:checkpoint",
+        "export": "bundles:export",
+        "import": "importing:import_file",
+        "erase": "erasing:erase",
+        "report": "serving:report",
+    },
+    "Test": {"check": "checking:check", "diff": "diffing:diff", "fork": "forking:fork"},
+    "Operate": {
+        "serve": "serving:serve",
+        "mcp": "mcp:mcp",
+        "watch": "watching:watch",
+        "recover": "recovering:recover",
+        "rebuild": "verifying:rebuild",
+    },
 }
 
 

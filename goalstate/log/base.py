@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager
 from itertools import starmap
 from typing import Any
 
-from goalstate.errors import GoalstateError, StorageError
+from goalstate.errors import GoalstateError, InputError, StorageError
 from goalstate.log.commits import FORMAT, Commit, Head, Link, Links, read_outcome
 
 COLUMNS = "stream, version, turn, seq, at, action, actor, key, prev, digest, hash, outcome, body"
@@ -104,6 +104,20 @@ class Log(ABC):
         for last in self.commits("WHERE stream = ? ORDER BY version DESC LIMIT 1", (stream,)):
             return Head(last.version, last.seq + len(read_outcome(last).events) - 1, last.hash)
         return Head()
+
+    def read_new(self, cursor: str | None, limit: int) -> list[tuple[Commit, str]]:
+        """Commits not yet seen, each once and in its stream's order, with the cursor after it."""
+        # One writer at a time, so positions are taken in the order of committing.
+        if not (cursor or "0").isdecimal() or len(cursor or "") > 18:
+            raise InputError(f"{cursor!r} is not a cursor of this store")
+        commits = self.commits(
+            "WHERE position > ? ORDER BY position LIMIT ?", (int(cursor or 0), limit)
+        )
+        return [(commit, str(commit.position)) for commit in commits]
+
+    def end_cursor(self) -> str:
+        """The cursor past all that is committed now."""
+        return str(self.query("SELECT coalesce(max(position), 0) FROM goalstate_commits")[0][0])
 
     def links(self, subject: str) -> list[Link]:
         return self.query(

@@ -4,11 +4,16 @@ import os
 from functools import cache
 
 from goalstate.store.auditing import Auditing
+from goalstate.store.following import Following
+from goalstate.store.forking import Forking
+from goalstate.store.launching import Launching
+from goalstate.store.recovering import Recovering
+from goalstate.store.reviewing import Reviewing
 
 DEFAULT_LOCATION = "goalstate.db"
 
 
-class Store(Auditing):
+class Store(Auditing, Reviewing, Launching, Following, Recovering, Forking):
     """A log of goals, in a SQLite file, in `":memory:"`, or on PostgreSQL."""
 
 

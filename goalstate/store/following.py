@@ -1,0 +1,7 @@
+"""The change feed."""
+
+from goalstate.store.base import StoreBase
+
+
+class Following(StoreBase):
+    pass

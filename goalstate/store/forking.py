@@ -1,0 +1,7 @@
+"""Forks."""
+
+from goalstate.store.base import StoreBase
+
+
+class Forking(StoreBase):
+    pass

@@ -1,0 +1,7 @@
+"""Starting threads from templates."""
+
+from goalstate.store.base import StoreBase
+
+
+class Launching(StoreBase):
+    pass

@@ -1,0 +1,7 @@
+"""Ending what was left pending."""
+
+from goalstate.store.base import StoreBase
+
+
+class Recovering(StoreBase):
+    pass

@@ -1,0 +1,64 @@
+import os
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from goalstate import Store
+
+pytest_plugins = ["pytester"]
+
+
+@pytest.fixture(autouse=True)
+def _no_ambient_settings(monkeypatch):
+    monkeypatch.delenv("GOALSTATE_DB", raising=False)
+    monkeypatch.delenv("GOALSTATE_AGENT", raising=False)
+
+
+@pytest.fixture
+def sqlite_db(tmp_path):
+    """Where a SQLite store can be made, for tests of SQLite alone."""
+    return str(tmp_path / "goals.db")
+
+
+@pytest.fixture(params=["sqlite"])
+def db(request):
+    """Where an empty store can be made, once on each database."""
+    return request.getfixturevalue(f"{request.param}_db")
+
+
+@pytest.fixture
+def store(db):
+    with Store(db) as store:
+        yield store
+
+
+@pytest.fixture
+def tamper(db):
+    """Runs SQL, with `?` parameters, as someone who has switched the database's guards off."""
+
+    def run(sql, parameters=()):
+        with closing(sqlite3.connect(db, isolation_level=None)) as connection:
+            triggers = "SELECT name FROM sqlite_master WHERE type = 'trigger'"
+            for (name,) in connection.execute(triggers).fetchall():
+                connection.execute(f"DROP TRIGGER {name}")
+            return connection.execute(sql, parameters).fetchall()
+
+    return run
+
+
+def _outside_folder(variable):
+    if not os.environ.get(variable):
+        pytest.skip(f"outside files: {variable} is not set")
+    return Path(os.environ[variable])
+
+
+@pytest.fixture(scope="session")
+def data():
+    return _outside_folder("GOALSTATE_TEST_DATA")
+
+
+@pytest.fixture(scope="session")
+def reference():
+    return _outside_folder("GOALSTATE_TEST_REFERENCE")
