@@ -1,0 +1,36 @@
+"""A small named value that workers share, such as a follower's place in the feed."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from goalstate.log.base import Log
+
+# Writing the row is what locks it on PostgreSQL, also when it is not there yet.
+_LOCK = """INSERT INTO goalstate_cursors (name, cursor) VALUES (?, '')
+    ON CONFLICT (name) DO UPDATE SET cursor = goalstate_cursors.cursor"""
+
+
+class Place:
+    def __init__(self, log: Log, kind: str, name: str) -> None:
+        self._log = log
+        self._name = f"{kind}/{name}"
+
+    def read(self) -> str | None:
+        rows = self._log.query("SELECT cursor FROM goalstate_cursors WHERE name = ?", (self._name,))
+        return (rows[0][0] or None) if rows else None
+
+    @contextmanager
+    def locked(self) -> Iterator[str | None]:
+        """Its value, in a transaction during which no other worker can change it."""
+        with self._log.transaction():
+            self._log.execute(_LOCK, [(self._name,)])
+            yield self.read()
+
+    def write(self, value: str) -> None:
+        """Only inside `locked()`."""
+        sql = "UPDATE goalstate_cursors SET cursor = ? WHERE name = ?"
+        self._log.execute(sql, [(value, self._name)])
+
+    def forget(self) -> None:
+        with self._log.transaction():
+            self._log.execute("DELETE FROM goalstate_cursors WHERE name = ?", [(self._name,)])
