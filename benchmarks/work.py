@@ -1,4 +1,4 @@
-"""The work that every contender does: declare a 10-label triage, then check and record its answer."""
+"""What every contender does: declare a 10-label triage, then check and record its answer."""
 
 from typing import Any, Protocol
 

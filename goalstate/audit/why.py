@@ -7,8 +7,9 @@ chains are checked, and a damaged one raises rather than being shown.
 from collections.abc import Sequence
 from datetime import datetime
 from enum import StrEnum
+from functools import cached_property
 from itertools import takewhile
-from typing import Literal
+from typing import Literal, Self
 
 from attrs import field, frozen
 
@@ -39,6 +40,16 @@ class Finding(StrEnum):
     NEVER_CONSIDERED = "never_considered"
 
 
+_WHY_NOT = {
+    Finding.DECIDED_AGAINST: "it was decided against",
+    Finding.PENDING: "its goal is still pending",
+    Finding.PROPOSED_IN_FAILED_GOAL: "it was proposed in a goal that failed",
+    Finding.ASKED_IN_FAILED_GOAL: "its goal failed before any decision",
+    Finding.NOT_LIVE: "it was decided only in a fork or a transcript",
+    Finding.NEVER_CONSIDERED: "it was never considered",
+}
+
+
 @frozen
 class Erasure:
     thread_id: str
@@ -64,6 +75,20 @@ class Why:
     known: list[str] = field(factory=list)  # what was considered, when the subject never was
     commits_checked: int
     caveat: str | None = None
+
+    @property
+    def headline(self) -> str:
+        """The answer in one sentence."""
+        if self.kind == "goal" and self.decision:
+            status = "achieved" if self.decision.applies else self.decision.standing
+            return f"Goal {self.subject}: {status}"
+        subject = "A summary" if self.kind == "summary" else self.subject
+        if self.applied:
+            return f"{subject} is on {self.dataset_id}" + " by a reviewer's ruling" * bool(
+                self.ruling
+            )
+        because = _WHY_NOT[self.finding] + " by a reviewer" * bool(self.ruling)
+        return f"{subject} is not on {self.dataset_id}: {because}"
 
     @property
     def decisions(self) -> list[Decision]:
@@ -136,6 +161,57 @@ class _Sources:
         ]
 
 
+class DatasetRecord:
+    """All that bears on one dataset, read at one moment and checked once."""
+
+    def __init__(self, log: Log, dataset_id: str) -> None:
+        self._log, self._dataset_id, self._reviews = log, dataset_id, REVIEWS_PREFIX + dataset_id
+        with log.snapshot():
+            links = set(log.links(DATASET + dataset_id))
+            self._threads = sorted({link[2] for link in links})
+            self._sources = _Sources(log, [*self._threads, self._reviews])
+        real = {link for link in self._sources.links if link[0] == DATASET + dataset_id}
+        _refuse([index_fault(link, missing=link in real) for link in sorted(links ^ real)])
+
+    def require_known(self) -> Self:
+        if not self._sources.count:
+            raise NotFoundError(f"no goal was ever declared on a dataset {self._dataset_id}")
+        return self
+
+    @cached_property
+    def labels(self) -> set[str]:
+        """Every one that was ever considered or reviewed."""
+        reviewed = {review.label for review in reviews_of(self._sources.commits[self._reviews])}
+        return reviewed.union(*map(read.labels_of, self._now))
+
+    def explain(self, subject: str | None, until: int | None = None) -> Why:
+        kind, subject = _identify(subject, self.labels, self._now)
+        found = _decisions(kind, subject, self._now if until is None else self._stories(until))
+        ever = [] if until is None else _counted(_decisions(kind, subject, self._now))
+        seen = {(each.thread_id, each.turn, each.goal) for each in _counted(found)}
+        reviews = reviews_of(self._sources.until(self._reviews, until))
+        reviews = [review for review in reviews if kind == "label" and review.label == subject]
+        return _answer(
+            self._dataset_id,
+            kind,
+            subject,
+            found,
+            self._sources,
+            later=[each for each in ever if (each.thread_id, each.turn, each.goal) not in seen],
+            reviews=reviews,
+            known=[] if found or reviews else sorted(self.labels),
+            caveat=_caveat(self._log, until),
+        )
+
+    @cached_property
+    def _now(self) -> list[GoalStory]:
+        return self._stories(None)
+
+    def _stories(self, until: int | None) -> list[GoalStory]:
+        every = (story for each in self._threads for story in self._sources.stories(each, until))
+        return [story for story in every if story.state.declared.dataset == self._dataset_id]
+
+
 def require_sound(log: Log, thread_id: str) -> None:
     """Raise if the thread's chain is damaged."""
     _Sources(log, [thread_id])
@@ -143,36 +219,13 @@ def require_sound(log: Log, thread_id: str) -> None:
 
 def explain(log: Log, dataset_id: str, subject: str | None, until: int | None = None) -> Why:
     """`subject` is a label or a dataset event's id. None asks about the summary."""
-    with log.snapshot():
-        links = set(log.links(DATASET + dataset_id))
-        threads = sorted({link[2] for link in links})
-        sources = _Sources(log, [*threads, REVIEWS_PREFIX + dataset_id])
-    borne_out = {link for link in sources.links if link[0] == DATASET + dataset_id}
-    _refuse([index_fault(link, missing=link in borne_out) for link in sorted(links ^ borne_out)])
+    return DatasetRecord(log, dataset_id).explain(subject, until)
 
-    def stories(moment: int | None) -> list[GoalStory]:
-        every = (story for thread in threads for story in sources.stories(thread, moment))
-        return [story for story in every if story.state.declared.dataset == dataset_id]
 
-    now = stories(None)
-    reviews = reviews_of(sources.until(REVIEWS_PREFIX + dataset_id, until))
-    labels = {review.label for review in reviews}.union(*map(read.labels_of, now))
-    kind, subject = _identify(subject, labels, now)
-    found = _decisions(kind, subject, now if until is None else stories(until))
-    later = [] if until is None else _decisions(kind, subject, now)
-    seen = {(each.thread_id, each.turn, each.goal) for each in _counted(found)}
-    reviews = [review for review in reviews if kind == "label" and review.label == subject]
-    return _answer(
-        dataset_id,
-        kind,
-        subject,
-        found,
-        sources,
-        later=[d for d in _counted(later) if (d.thread_id, d.turn, d.goal) not in seen],
-        reviews=reviews,
-        known=[] if found or reviews else sorted(labels),
-        caveat=_caveat(log, until),
-    )
+def explain_all(log: Log, dataset_id: str) -> list[Why]:
+    """The summary, then every label."""
+    record = DatasetRecord(log, dataset_id).require_known()
+    return [record.explain(subject) for subject in (None, *sorted(record.labels))]
 
 
 def explain_goal(log: Log, thread_id: str, number: int) -> Why:

@@ -4,13 +4,11 @@ from typing import Annotated
 
 import typer
 
-from goalstate.audit.why import require_sound
+from goalstate.audit.why import DatasetRecord, require_sound
 from goalstate.cli import options, views
 from goalstate.cli.options import DEFAULT_DB, At, Db, Json, print_json, to_read
 from goalstate.cli.terminal import console, line
 from goalstate.core.lifecycle import TurnStatus
-from goalstate.errors import NotFoundError
-from goalstate.projections.links import DATASET
 
 
 def threads(
@@ -67,8 +65,7 @@ def dataset(
     """Show a dataset's summary, tags and dataset events."""
     with to_read(db) as store:
         found = store.dataset(dataset_id, at)
-        if not found.tags and not store.log.links(DATASET + dataset_id):
-            raise NotFoundError(f"no goal was ever declared on a dataset {dataset_id}")
+        DatasetRecord(store.log, dataset_id).require_known()  # which also checks its chains
     if json:
         print_json(found)
     else:

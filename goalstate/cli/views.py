@@ -35,7 +35,7 @@ def threads_view(threads: Iterable[ThreadSummary]) -> Table:
             chip(thread.status),
             when(thread.started_at),
             line(", ".join(datasets)),
-            Text(" ").join(chips),
+            line(thread.damage, "red") if thread.damage else Text(" ").join(chips),
         )
     return grid
 

@@ -18,23 +18,11 @@ from goalstate.projections.datasets import Review
 from goalstate.times import to_iso
 
 _LISTED = 10
-_ANSWERS = {
-    Finding.APPLIED: ("✓ {subject} is on {dataset}", "green"),
-    Finding.DECIDED_AGAINST: ("✗ {subject} is not on {dataset}: it was decided against", "red"),
-    Finding.PENDING: ("○ {subject} is not on {dataset}: its goal is still pending", "yellow"),
-    Finding.PROPOSED_IN_FAILED_GOAL: (
-        "✗ {subject} is not on {dataset}: it was proposed in a goal that failed",
-        "red",
-    ),
-    Finding.ASKED_IN_FAILED_GOAL: (
-        "✗ {subject} is not on {dataset}: its goal failed before any decision",
-        "red",
-    ),
-    Finding.NOT_LIVE: (
-        "– {subject} is not on {dataset}: it was decided only in a fork or a transcript",
-        "magenta",
-    ),
-    Finding.NEVER_CONSIDERED: ("– {subject} is not on {dataset}: it was never considered", ""),
+_MARKS = {
+    Finding.APPLIED: ("✓", "green"),
+    Finding.PENDING: ("○", "yellow"),
+    Finding.NOT_LIVE: ("–", "magenta"),
+    Finding.NEVER_CONSIDERED: ("–", ""),
 }
 
 
@@ -71,20 +59,8 @@ def why_view(report: Why) -> Group:
     facts = table()
     for name, value in _facts(report):
         facts.add_row(name, value)
-    return Group(_headline(report), facts)
-
-
-def _headline(report: Why) -> Text:
-    template, colour = _ANSWERS[report.finding]
-    if report.kind == "goal" and report.decision:
-        status = "achieved" if report.decision.applies else report.decision.standing
-        return line(f"Goal {report.subject}: {status}", f"bold {colour}")
-    subject = "A summary" if report.kind == "summary" else report.subject
-    headline = template.format(subject=subject, dataset=report.dataset_id)
-    return line(
-        headline + (" by a reviewer" if report.ruling and not report.applied else ""),
-        f"bold {colour}",
-    )
+    sign, colour = _MARKS.get(report.finding, ("✗", "red"))
+    return Group(line(f"{sign} {report.headline}", f"bold {colour}"), facts)
 
 
 def _facts(report: Why) -> Iterator[tuple[str, Text]]:

@@ -2,8 +2,9 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
+from functools import partial
 
-from attrs import frozen
+from attrs import field, frozen
 
 from goalstate.core import events as e
 from goalstate.core.evolve import evolve
@@ -15,6 +16,7 @@ from goalstate.log.commits import Commit, is_thread, place, read_events
 from goalstate.times import to_datetime, to_nanoseconds
 
 Record = tuple[Commit, Sequence[e.Event]]
+_FEW_LINKS = 500
 
 
 @frozen
@@ -30,14 +32,15 @@ class ThreadSummary:
     """A row in a list of threads. The message and goals are those of its last turn."""
 
     thread_id: str
-    status: TurnStatus
     started_at: datetime
     started_by: str | None
-    origin: e.Origin
-    erased: bool
-    turns: int
-    message: str | None
-    goals: list[GoalSummary]
+    status: TurnStatus
+    origin: e.Origin = e.Origin.LIVE
+    erased: bool = False
+    turns: int = 0
+    message: str | None = None
+    goals: list[GoalSummary] = field(factory=list)
+    damage: str | None = None  # why it cannot be read; it then counts as failed
 
 
 def records_of(commits: Iterable[Commit]) -> Iterator[Record]:
@@ -144,27 +147,45 @@ def list_threads(
         if (first := log.read_one(before, 1)) is None:
             raise NotFoundError(f"there is no thread {before}")
         position = first.position
-    sql = "SELECT position, stream, at, actor FROM goalstate_commits WHERE version = 1 AND turn = 1"
-    subject: tuple[str, ...] = ()
-    if status not in (None, TurnStatus.COMPLETED):
-        sql += " AND stream IN (SELECT stream FROM goalstate_links WHERE subject = ?)"
-        subject = (str(status),)
-    sql += " AND position < ? ORDER BY position DESC LIMIT ?"
+    sql = (
+        "SELECT position, stream, at, actor FROM goalstate_commits c WHERE version = 1 "
+        f"AND turn = 1 AND position < ? {_may_have_status(log, status)} "
+        "ORDER BY position DESC LIMIT ?"
+    )
     found: list[ThreadSummary] = []
-    while len(found) < limit and (rows := log.query(sql, (*subject, position, limit))):
+    while len(found) < limit and (rows := log.query(sql, (position, limit))):
         position = rows[-1][0]
-        summaries = (summarize(load(log, stream), at, actor) for _, stream, at, actor in rows)
+        summaries = (summarize(log, stream, at, actor) for _, stream, at, actor in rows)
         found += [summary for summary in summaries if status in (None, summary.status)]
     return found[:limit]
 
 
-def summarize(state: ThreadState, started_at: int, started_by: str | None) -> ThreadSummary:
+def summarize(log: Log, thread_id: str, started_at: int, started_by: str | None) -> ThreadSummary:
+    row = partial(ThreadSummary, thread_id, to_datetime(started_at), started_by)
+    try:
+        state = load(log, thread_id)
+    except DamagedLogError as error:  # it must not hide the rest of the page
+        return row(TurnStatus.FAILED, damage=str(error))
     turn = state.turn
     goals = [
         GoalSummary(goal.declared.goal_type, goal.declared.name, goal.declared.dataset, goal.status)
         for goal in turn.goals
     ]
-    return ThreadSummary(
-        state.thread_id, turn.status, to_datetime(started_at), started_by,
-        state.origin, state.erased, state.last_turn, turn.message, goals,
-    )  # fmt: skip
+    return row(turn.status, state.origin, state.erased, state.last_turn, turn.message, goals)
+
+
+def _may_have_status(log: Log, status: TurnStatus | None) -> str:
+    """SQL that passes the threads in which some turn has the status."""
+    if status is None:
+        return ""
+    linked = f"FROM goalstate_links l WHERE subject = '{status}'"
+    # A rare status is quickest to find from the index, and a common one by walking back in time.
+    few = not log.query(f"SELECT 1 {linked} LIMIT 1 OFFSET {_FEW_LINKS}")
+    if few and status is not TurnStatus.COMPLETED:
+        return f"AND stream IN (SELECT stream {linked})"
+    if status is TurnStatus.OPEN:
+        return f"AND EXISTS (SELECT 1 {linked} AND stamp = 0 AND l.stream = c.stream)"
+    return (
+        "AND EXISTS (SELECT 1 FROM goalstate_commits x WHERE x.stream = c.stream "
+        f"AND replace(x.outcome, '\"turn_{status}\"', '') <> x.outcome)"
+    )

@@ -21,12 +21,17 @@ class ThreadCursor:
     @property
     def state(self) -> ThreadState:
         """Never one that was rolled back."""
-        seen_in = self._transaction
-        if seen_in is not None:
-            holds = seen_in.committed or seen_in is self.writer.log.open_transaction()
-            if not holds or seen_in.rollbacks != self._rollbacks:
-                self.refresh()
+        if self._transaction is not None and self.peek() is None:
+            self.refresh()
         return self._state
+
+    def peek(self) -> ThreadState | None:
+        """The state, with no I/O. None if it was rolled back, or is of another's transaction."""
+        state, seen_in = self._state, self._transaction
+        if seen_in is None:
+            return state
+        holds = seen_in.committed or seen_in is self.writer.log.open_transaction()
+        return state if holds and seen_in.rollbacks == self._rollbacks else None
 
     def whole(self) -> ThreadState:
         """The state with every turn loaded."""

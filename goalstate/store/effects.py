@@ -62,7 +62,8 @@ def settled_verdicts(cursor: ThreadCursor, written: Written) -> list[Verdict]:
     for event in written.events:
         attempt += isinstance(event, ATTEMPTS)
         if isinstance(event, e.EffectRequested):
-            verdicts[attempt] = _handler_verdict(cursor, written, event.goal) or verdicts[attempt]
+            settled = _handler_verdict(cursor, written, event.goal)
+            verdicts[attempt] = verdicts[attempt] if settled is None else settled
     return verdicts
 
 

@@ -11,6 +11,7 @@ import attrs
 from goalstate.audit.verify import Verification
 from goalstate.audit.why import Why
 from goalstate.core.events import plain
+from goalstate.projections.feed import FeedEntry
 from goalstate.projections.history import Attempt, Entry
 from goalstate.store.goal import GoalHandle
 from goalstate.store.thread import AgentThread
@@ -18,12 +19,13 @@ from goalstate.store.turn import TurnHandle
 
 _ONLY = {
     Entry: "thread_id seq turn type at actor erased data",
+    FeedEntry: "thread_id seq turn type at actor erased data cursor",
     AgentThread: "thread_id status origin erased metadata source turns",
     TurnHandle: "number status message reply_text failure feedback retries_left deadline goals",
     GoalHandle: "index goal_type name tool_name dataset_id status waiting_for failure failure_code",
 }
 _ALSO = {
-    Why: "justification confidence actor at meaning",
+    Why: "headline justification confidence actor at meaning",
     Verification: "ok",
     Attempt: "feedback",
 }
@@ -40,14 +42,14 @@ def as_data(value: Any) -> Any:
         return {key: as_data(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [as_data(item) for item in value]
-    data = {name: as_data(getattr(value, name)) for name in _names(value.__class__)}
+    data = {name: as_data(getattr(value, name)) for name in field_names(value.__class__)}
     if isinstance(value, GoalHandle):
         data |= {"declaration": plain(value.state.spec), "result": plain(value.state.result)}
     return data
 
 
 @cache
-def _names(cls: type) -> list[str]:
+def field_names(cls: type) -> list[str]:
     if cls in _ONLY:
         return _ONLY[cls].split()
     return [*attrs.fields_dict(cls), *_ALSO.get(cls, "").split()]
