@@ -41,6 +41,7 @@ class Log(ABC):
 
     name: str  # for messages, so never a password
     read_only: bool
+    defers_commits = False  # any write would wait for a commit by the connection's owner
     caveat: str | None = None  # what a reader must know, such as that this is part of a store
 
     @abstractmethod

@@ -146,10 +146,11 @@ class AgentThread:
         writer = self._cursor.writer
         if self._cursor.is_past or writer.log.read_only:
             raise InputError("a read-only thread cannot be run")
-        if writer.log.open_transaction():
+        if writer.log.open_transaction() or writer.log.defers_commits:
             raise InputError(
                 "run() is refused inside a transaction: a model call must not hold the write "
-                "lock, and a failed turn must not roll back its own history"
+                "lock, and a failed turn must not roll back its own history. "
+                "Run it after the commit, on a store opened by path or URL"
             )
         turn = self.refresh().turn.acting_as(actor)
         for goal in turn.state.goals if turn.status is TurnStatus.OPEN else ():
