@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from goalstate import Store
+from tests.servers.postgresql import Postgres, connect
 
 pytest_plugins = ["pytester"]
 
@@ -22,7 +23,20 @@ def sqlite_db(tmp_path):
     return str(tmp_path / "goals.db")
 
 
-@pytest.fixture(params=["sqlite"])
+@pytest.fixture(scope="session")
+def postgresql():
+    """The server that this process's tests share."""
+    with Postgres() as server:
+        yield server
+
+
+@pytest.fixture
+def postgresql_db(postgresql):
+    """The URL of an empty schema, for tests of PostgreSQL alone."""
+    return postgresql.new_schema()
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
 def db(request):
     """Where an empty store can be made, once on each database."""
     return request.getfixturevalue(f"{request.param}_db")
@@ -38,14 +52,24 @@ def store(db):
 def tamper(db):
     """Runs SQL, with `?` parameters, as someone who has switched the database's guards off."""
 
-    def run(sql, parameters=()):
+    def on_postgresql(sql, parameters=()):
+        from psycopg import RawCursor
+
+        from goalstate.log.postgres_statements import numbered
+
+        with connect(db, cursor_factory=RawCursor) as connection:
+            connection.execute("SET session_replication_role = replica")
+            cursor = connection.execute(numbered(sql), parameters)
+            return cursor.fetchall() if cursor.description else []
+
+    def on_sqlite(sql, parameters=()):
         with closing(sqlite3.connect(db, isolation_level=None)) as connection:
             triggers = "SELECT name FROM sqlite_master WHERE type = 'trigger'"
             for (name,) in connection.execute(triggers).fetchall():
                 connection.execute(f"DROP TRIGGER {name}")
             return connection.execute(sql, parameters).fetchall()
 
-    return run
+    return on_postgresql if db.startswith("postgresql:") else on_sqlite
 
 
 def _outside_folder(variable):

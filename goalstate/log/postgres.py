@@ -1,0 +1,226 @@
+"""The log on PostgreSQL. An append is one statement, and locks nothing but its own stream."""
+
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from itertools import chain, count
+from typing import Any
+
+import psycopg
+from msgspec.structs import astuple
+from psycopg import RawCursor
+from psycopg.pq import TransactionStatus
+from psycopg.rows import tuple_row
+from psycopg.sql import SQL, Identifier
+from psycopg_pool import PoolClosed, PoolTimeout
+
+from goalstate.errors import (
+    BusyError,
+    DamagedLogError,
+    GoalstateError,
+    InputError,
+    NotFoundError,
+    StorageError,
+)
+from goalstate.log import postgres_feed
+from goalstate.log.base import Transaction, VersionConflictError, check_format
+from goalstate.log.commits import Commit, Links
+from goalstate.log.postgres_pool import Connection, PostgresPool
+from goalstate.log.postgres_schema import NOT_NEXT, creation_script
+from goalstate.log.postgres_statements import append_statement, numbered
+from goalstate.log.postgres_url import Address
+from goalstate.log.sessions import Session, SessionLog
+
+_SCAN_ROWS = 200
+_CREATION_LOCK = int.from_bytes(b"goalstat")
+# These read the catalogue as tables, since its caches can lag behind a rival's creation.
+_HAS_STORE = """SELECT 1 FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
+    WHERE relname = 'goalstate_meta' AND nspname = ANY (current_schemas(false))"""
+_OTHER_TABLES = """SELECT 1 FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
+    WHERE nspname = current_schema() AND relkind IN ('r', 'p', 'v', 'm', 'f')
+    AND NOT EXISTS (SELECT FROM pg_depend WHERE objid = c.oid AND deptype = 'e') LIMIT 1"""
+_scans = count()
+
+
+class PostgresLog(SessionLog[Connection]):
+    _driver_error = psycopg.Error
+    _view_prefix = ""  # set where the schema is shared with other tables
+    _preamble: bytes | None = None  # settings that every transaction must repeat
+
+    def __init__(self, address: Address, *, read_only: bool = False, timeout: float = 30) -> None:
+        super().__init__(address.name, read_only=read_only, timeout=timeout)
+        try:
+            self._pool = pool = PostgresPool(address, timeout, read_only=read_only)
+        except psycopg.Error as error:
+            refused = "FATAL" in str(error) and "the database system is" not in str(error)
+            kind = StorageError if refused or "password" in str(error) else BusyError
+            raise kind(f"cannot connect to {self.name}: {_cause(error)}") from None
+        self._preamble = pool.preamble
+        try:
+            self._prepare(address.schema)
+        except BaseException:
+            self.close()
+            raise
+
+    def query(self, sql: str, parameters: Sequence[object] = ()) -> list[Any]:
+        try:
+            return self._rows(numbered(sql), parameters)
+        except psycopg.Error as error:
+            raise self._translated(error) from error
+
+    def scan(self, sql: str, parameters: Sequence[object] = ()) -> Iterator[Any]:
+        session, name = self._held(), f"goalstate_scan_{next(_scans)}"
+        self.query(f"DECLARE {name} NO SCROLL CURSOR FOR {sql}", parameters)
+        fetch = f"FETCH {_SCAN_ROWS} FROM {name}".encode()
+        with self._translating():
+            while self._held() is session:
+                rows = _cursor(session.connection).execute(fetch, prepare=False).fetchall()
+                yield from rows
+                if len(rows) < _SCAN_ROWS:
+                    break
+        self.query(f"CLOSE {name}")  # one that is abandoned ends with its transaction
+
+    def execute(self, sql: str, rows: Iterable[Sequence[object]] = ((),)) -> None:
+        with self._translating():
+            _cursor(self._held().connection).executemany(numbered(sql), rows)
+
+    def append(self, commit: Commit, links: Links) -> None:
+        self._check_writable()
+        added, removed = links.added, links.removed
+        if removed:  # the parts of one statement do not see each other's rows
+            added = [link for link in added if link not in removed]
+        session = self._current()
+        statement = append_statement(len(added), len(removed), bool(session and session.writes))
+        values = [*astuple(commit)[:-1], *chain(*added, *removed)]
+        try:
+            stored = self._rows(statement, values, outside=bool(session and not session.writes))
+        except psycopg.Error as error:
+            clash = error.sqlstate == "23505" and error.diag.table_name == "goalstate_commits"
+            if not clash and error.sqlstate != NOT_NEXT:
+                raise self._translated(error) from error
+            stored = []
+        if not stored:
+            raise VersionConflictError(commit.place)
+
+    @contextmanager
+    def transaction(self, *, exclusive: bool = False) -> Iterator[Transaction]:
+        with super().transaction() as transaction:
+            if exclusive:  # a role that can only append to the log could not lock the log itself
+                self.query("LOCK TABLE goalstate_links IN EXCLUSIVE MODE")
+            yield transaction
+
+    def read_new(self, cursor: str | None, limit: int) -> list[tuple[Commit, str]]:
+        return postgres_feed.read_new(self, cursor, limit)
+
+    def end_cursor(self) -> str:
+        return postgres_feed.end_cursor(self)
+
+    def scrub(self) -> None:
+        # VACUUM FULL would also overwrite the freed space, but it locks out every reader and writer.
+        [(table,)] = self.query(
+            "SELECT relnamespace::regnamespace || '.goalstate_commits' FROM pg_class "
+            "WHERE oid = 'goalstate_commits'::regclass"
+        )
+        with self._holding(writes=False) as session, self._translating():
+            _cursor(session.connection).execute(f"VACUUM {table}".encode())
+
+    def _rows(self, sql: bytes, values: Sequence[object], *, outside: bool = False) -> list[Any]:
+        if not outside and (session := self._current()):
+            cursor = _cursor(session.connection).execute(sql, values)
+        else:
+            connection = self._pool.take()
+            try:
+                cursor = _cursor(connection)
+                if self._preamble:
+                    with connection.pipeline():  # one transaction
+                        connection.execute(self._preamble)
+                        cursor.execute(sql, values)
+                else:
+                    cursor.execute(sql, values)
+            finally:
+                self._pool.give(connection)
+        return cursor.fetchall() if cursor.rownumber is not None else []
+
+    def _current(self) -> Session[Connection] | None:
+        session = super()._current()
+        if session and session.process != os.getpid():
+            raise StorageError("this process was forked during a transaction, so it cannot use it")
+        return session
+
+    def _start(self, connection: Connection, *, writes: bool) -> None:
+        mode = b"READ COMMITTED" if writes else b"REPEATABLE READ READ ONLY"
+        _cursor(connection).execute(b"BEGIN ISOLATION LEVEL %b; %b" % (mode, self._preamble or b""))
+
+    def _in_transaction(self, connection: Connection) -> bool:
+        status = connection.pgconn.transaction_status
+        return status not in (TransactionStatus.IDLE, TransactionStatus.UNKNOWN)
+
+    def _can_commit(self, connection: Connection) -> bool:
+        # PostgreSQL answers COMMIT after an error by rolling back, and calls that a success.
+        failed = connection.pgconn.transaction_status == TransactionStatus.INERROR
+        return not failed and self._in_transaction(connection)
+
+    def _prepare(self, schema: str | None) -> None:
+        """Create the tables where there are none, and refuse a schema that is not ours."""
+        if not self.query(_HAS_STORE):
+            if self.read_only:
+                raise NotFoundError(f"there is no store at {self.name}")
+            with self._creating() as session, self._translating():
+                self.query("SELECT pg_advisory_xact_lock(?)", (_CREATION_LOCK,))
+                if not self.query(_HAS_STORE):
+                    self._create(session.connection, schema)
+        found = self.query("SELECT value FROM goalstate_meta WHERE name = 'format'")
+        check_format(self.name, found[0][0] if found else None)
+
+    def _create(self, connection: Connection, schema: str | None) -> None:
+        if (encoding := connection.info.parameter_status("server_encoding")) != "UTF8":
+            raise StorageError(f"{self.name} has the encoding {encoding}, and a store needs UTF8")
+        if not self._view_prefix and self.query(_OTHER_TABLES):
+            raise StorageError(
+                f"{self.name} is not a goalstate store; it was left untouched. To keep a store "
+                "beside its tables, name a new schema in the URL: ?schema=goalstate"
+            )
+        if schema and not self.query("SELECT 1 FROM pg_namespace WHERE nspname = ?", (schema,)):
+            _cursor(connection).execute(SQL("CREATE SCHEMA {}").format(Identifier(schema)))
+        _cursor(connection).execute(creation_script(self._view_prefix))
+
+    def _translated(self, error: psycopg.Error) -> GoalstateError:
+        state, name, cause = error.sqlstate or "", self.name, _cause(error)
+        if isinstance(error, PoolClosed):
+            return StorageError("the store is closed")
+        if isinstance(error, PoolTimeout):
+            return BusyError(
+                f"{name} is out of reach, or every connection to it is in use ({cause}); "
+                "nothing was recorded, so retry"
+            )
+        if state == "55P03":
+            return BusyError(
+                f"another writer held a lock in {name} for too long; nothing was recorded, so retry"
+            )
+        if state in ("40001", "40P01", "57014"):
+            return BusyError(
+                f"{name}: {cause}; nothing was recorded, so retry the whole transaction"
+            )
+        if state == "53100" and error.diag.severity_nonlocalized == "ERROR":
+            return StorageError(f"the disk under {name} is full; nothing was recorded")
+        if state in ("XX001", "XX002"):
+            return DamagedLogError(f"{name} is damaged: {cause}")
+        if error.diag.severity_nonlocalized in ("FATAL", "PANIC") or (
+            not state and isinstance(error, psycopg.OperationalError)
+        ):
+            return BusyError(
+                f"the connection to {name} was lost ({cause}). If this was a write, its outcome "
+                "is unknown: retry with the same key, and it is recorded once"
+            )
+        if not state and isinstance(error, psycopg.DataError):
+            return InputError(cause)
+        return StorageError(f"{name}: {cause}")
+
+
+def _cursor(connection: Connection) -> RawCursor[Any]:
+    return RawCursor(connection, row_factory=tuple_row)
+
+
+def _cause(error: psycopg.Error) -> str:
+    """Without the details, which can quote a whole row."""
+    return error.diag.message_primary or str(error).partition("\n")[0]

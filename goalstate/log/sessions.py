@@ -1,0 +1,152 @@
+"""Transactions and snapshots, for any database that lends out connections."""
+
+import os
+from abc import abstractmethod
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextvars import ContextVar
+from threading import RLock
+from typing import Any, Generic, Protocol, TypeVar
+
+from goalstate.errors import GoalstateError, StorageError
+from goalstate.log.base import Log, Transaction
+
+ConnectionT = TypeVar("ConnectionT")
+
+
+class Lender(Protocol[ConnectionT]):
+    def take(self) -> ConnectionT: ...
+    def give(self, connection: ConnectionT) -> None: ...
+    def close(self) -> None: ...
+
+
+class Session(Transaction, Generic[ConnectionT]):
+    """A connection held for one transaction or snapshot."""
+
+    def __init__(self, connection: ConnectionT, *, writes: bool) -> None:
+        super().__init__()
+        self.connection = connection
+        self.writes = writes
+        self.ended = False
+        self.process = os.getpid()
+        self.lock = RLock()  # tasks started inside the block share the session
+
+
+class SessionLog(Log, Generic[ConnectionT]):
+    _driver_error: type[Exception]
+    _pool: Lender[ConnectionT]
+
+    def __init__(self, name: str, *, read_only: bool, timeout: float) -> None:
+        self.name = name
+        self.read_only = read_only
+        self._timeout = timeout
+        self._session: ContextVar[Session[ConnectionT] | None] = ContextVar("session", default=None)
+
+    @abstractmethod
+    def _start(self, connection: ConnectionT, *, writes: bool) -> None:
+        """Begin a transaction."""
+
+    @abstractmethod
+    def _in_transaction(self, connection: ConnectionT) -> bool: ...
+
+    @abstractmethod
+    def _translated(self, error: Any) -> GoalstateError: ...
+
+    def _can_commit(self, connection: ConnectionT) -> bool:
+        return self._in_transaction(connection)
+
+    def transaction(self, *, exclusive: bool = False) -> AbstractContextManager[Transaction]:
+        self._check_writable()
+        session = self._current()
+        return self._nested() if session and session.writes else self._begin(writes=True)
+
+    def snapshot(self) -> AbstractContextManager[object]:
+        return nullcontext() if self._current() else self._begin(writes=False)
+
+    def open_transaction(self) -> Transaction | None:
+        session = self._session.get()
+        return session if session and session.writes and not session.ended else None
+
+    def close(self) -> None:
+        self._pool.close()
+
+    def _current(self) -> Session[ConnectionT] | None:
+        session = self._session.get()
+        return session if session and not session.ended else None
+
+    @contextmanager
+    def _holding(self, *, writes: bool) -> Iterator[Session[ConnectionT]]:
+        """Send this caller's statements to one connection."""
+        with self._translating():
+            session = Session(self._pool.take(), writes=writes)
+        token = self._session.set(session)
+        try:
+            yield session
+        finally:
+            session.ended = True
+            self._session.reset(token)
+            self._pool.give(session.connection)
+
+    @contextmanager
+    def _begin(self, *, writes: bool) -> Iterator[Session[ConnectionT]]:
+        with self._holding(writes=writes) as session:
+            try:
+                with self._translating():
+                    self._start(session.connection, writes=writes)
+                yield session
+                if writes:
+                    self._held()
+                self.query("COMMIT")
+                session.committed = True
+            finally:
+                self._undo(session, "ROLLBACK")
+        for callback in session.after_commit:
+            callback()
+
+    def _creating(self) -> AbstractContextManager[Session[ConnectionT]]:
+        """The transaction that makes the tables."""
+        return self._begin(writes=True)
+
+    @contextmanager
+    def _nested(self) -> Iterator[Session[ConnectionT]]:
+        session = self._held()
+        self.query("SAVEPOINT goalstate")
+        try:
+            yield session
+            self._held()
+            self.query("RELEASE goalstate")
+        except BaseException:
+            session.rollbacks += 1
+            self._undo(session, "ROLLBACK TO goalstate")
+            self._undo(session, "RELEASE goalstate")
+            raise
+
+    def _undo(self, session: Session[ConnectionT], statement: str) -> None:
+        try:
+            if self._in_transaction(session.connection):
+                self.query(statement)
+        except StorageError:
+            # A lost connection has undone everything, and the error in flight says more.
+            if self._in_transaction(session.connection):
+                raise
+
+    def _held(self) -> Session[ConnectionT]:
+        session = self._session.get()
+        if session is None or session.ended or not self._can_commit(session.connection):
+            if session:
+                session.rollbacks += 1
+            raise StorageError(
+                "an earlier error rolled this transaction back; none of it is stored"
+            )
+        return session
+
+    def _check_writable(self) -> None:
+        if self.read_only:
+            raise StorageError(f"{self.name} was opened read-only")
+
+    @contextmanager
+    def _translating(self) -> Iterator[None]:
+        try:
+            yield
+        except self._driver_error as error:
+            raise self._translated(error) from error
