@@ -1,36 +1,38 @@
-"""Print the median time of a turn and of a cold load, with contenders taking rounds in turn."""
+"""`python -m benchmarks [SECTION…]` prints medians, and their ratios to the first of each row."""
 
-from collections import defaultdict
+from argparse import ArgumentParser
 from pathlib import Path
-from statistics import median
+from pkgutil import resolve_name
 from tempfile import TemporaryDirectory
-from time import perf_counter
 
-from benchmarks.ours import Floor, Goalstate
-from benchmarks.with_eventsourcing import Eventsourcing
-from benchmarks.work import answer, applied_labels
+from benchmarks.measure import Table
 
-ROUNDS, TURNS = 15, 200
+SECTIONS = {
+    "turn": "peers:one_writer",
+    "writers": "peers:many_writers",
+    "batch": "peers:batches",
+    "postgresql": "postgresql:processes",
+    "scale": "scale:large_store",
+    "long-thread": "scale:long_thread",
+    "start": "scale:command_start",
+}
 
-with TemporaryDirectory() as folder:
-    kinds = (Goalstate, Eventsourcing, Floor)
-    contenders = {kind.__name__: kind(f"{folder}/{kind.__name__}") for kind in kinds}
-    times = defaultdict(list)
-    for first in range(0, ROUNDS * TURNS, TURNS):
-        numbers = range(first, first + TURNS)
-        work = [(f"ds_{number:06}", answer(number)) for number in numbers]
-        for name, contender in contenders.items():
-            began = perf_counter()
-            identities = [contender.turn(*each) for each in work]
-            times["turn", name].append(perf_counter() - began)
-            if name != "Floor":
-                began = perf_counter()
-                loaded = [contender.load(identity) for identity in identities]
-                times["cold load", name].append(perf_counter() - began)
-                assert loaded == [applied_labels(number) for number in numbers]
-    for (row, name), taken in sorted(times.items()):
-        ratio = median(taken) / median(times[row, "Goalstate"])
-        print(f"{row:10} {name:14} {median(taken) / TURNS * 1e6:7.1f} µs  {ratio:5.2f}×")
-    for name, contender in contenders.items():
-        contender.close()
-        print(f"bytes      {name:14} {Path(folder, name).stat().st_size // (ROUNDS * TURNS):7}")
+
+def main() -> None:
+    parser = ArgumentParser(description=__doc__)
+    parser.add_argument("sections", nargs="*", help=f"any of: {', '.join(SECTIONS)}; default: all")
+    parser.add_argument("--rounds", type=int, default=15, help="1 only tries the benchmark out")
+    parser.add_argument("--folder", default=".", help="on the disk to measure, not one in memory")
+    options = parser.parse_args()
+    if unknown := set(options.sections) - set(SECTIONS):
+        parser.error(f"no such section: {', '.join(unknown)}")
+    for section in options.sections or SECTIONS:
+        with TemporaryDirectory(prefix="benchmark-", dir=options.folder) as folder:
+            table = Table()
+            run = resolve_name(f"benchmarks.{SECTIONS[section]}")
+            run(table, Path(folder).resolve(), options.rounds)
+            table.show()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,26 +1,16 @@
-"""The same work on eventsourcing, as its tutorial writes it: an aggregate and an application."""
+"""The work on eventsourcing: as its tutorial writes it, and tuned."""
 
 from typing import Any
+from urllib.parse import urlsplit
 from uuid import UUID
 
+import msgspec
 from eventsourcing.application import Application
 from eventsourcing.domain import Aggregate, event
-from pydantic import BaseModel, ConfigDict, Field
+from eventsourcing.persistence import Transcoder
+from eventsourcing.utils import get_topic
 
-from benchmarks.work import VOCABULARY
-
-
-class Decision(BaseModel):
-    model_config = ConfigDict(extra="forbid", strict=True)
-
-    label: str
-    applies: bool
-    justification: str = Field(min_length=1)
-    confidence: float = Field(ge=0, le=1)
-
-
-class Result(BaseModel):
-    label_decisions: list[Decision]
+from benchmarks.work import VOCABULARY, Job, Result, checked
 
 
 class Triage(Aggregate):
@@ -39,28 +29,74 @@ class Triage(Aggregate):
     def achieve(self) -> None:
         self.status = "achieved"
 
+    @event("Answered")
+    def answer(self, decisions: list[dict[str, Any]]) -> None:
+        self.decisions = decisions
+        self.status = "achieved"
+
 
 class Eventsourcing:
-    def __init__(self, path: str) -> None:
-        self.app = Application(
-            env={"PERSISTENCE_MODULE": "eventsourcing.sqlite", "SQLITE_DBNAME": path}
-        )
+    """An event for each decision. It sets WAL itself, and SQLite's default is `FULL`."""
+
+    name = "eventsourcing"
+    settings: dict[str, str] = {}
+
+    def __init__(self, location: str) -> None:
+        self.app = Application(env=_database(location) | self.settings)
+
+    def record(self, triage: Triage, answer: dict[str, Any]) -> Triage:
+        for decision in checked(answer, triage.vocabulary):
+            triage.decide(decision)
+        triage.achieve()
+        return triage
 
     def turn(self, dataset_id: str, answer: dict[str, Any]) -> UUID:
         triage = Triage(dataset_id, VOCABULARY)
         self.app.save(triage)
-        decisions = Result.model_validate(answer).label_decisions
-        if sorted(each.label for each in decisions) != sorted(triage.vocabulary):
-            raise ValueError("each label must be decided exactly once")
-        for decision in decisions:
-            triage.decide(decision.model_dump())
-        triage.achieve()
-        self.app.save(triage)
+        self.app.save(self.record(triage, answer))
         return triage.id
 
+    def batch(self, jobs: list[Job]) -> list[UUID]:
+        triages = [self.record(Triage(dataset, VOCABULARY), answer) for dataset, answer in jobs]
+        self.app.save(*triages)
+        return [triage.id for triage in triages]
+
     def load(self, identity: UUID) -> list[str]:
-        result = Result(label_decisions=self.app.repository.get(identity).decisions)
-        return [each.label for each in result.label_decisions if each.applies]
+        return Result(label_decisions=self.app.repository.get(identity).decisions).applied_labels
 
     def close(self) -> None:
         self.app.close()
+
+
+class FastTranscoder(Transcoder):
+    def encode(self, obj: Any) -> bytes:
+        return msgspec.json.encode(obj)
+
+    def decode(self, data: bytes) -> Any:
+        return msgspec.json.decode(data)
+
+
+class TunedEventsourcing(Eventsourcing):
+    """One event for an answer, and a fast transcoder."""
+
+    name = "eventsourcing, tuned"
+    settings = {"TRANSCODER_TOPIC": get_topic(FastTranscoder)}
+
+    def record(self, triage: Triage, answer: dict[str, Any]) -> Triage:
+        triage.answer(checked(answer, triage.vocabulary))
+        return triage
+
+
+def _database(location: str) -> dict[str, str]:
+    if "://" not in location:
+        settings = {"SQLITE_DBNAME": location, "SQLITE_LOCK_TIMEOUT": "60"}
+        return {"PERSISTENCE_MODULE": "eventsourcing.sqlite"} | settings
+    url = urlsplit(location)
+    return {
+        "PERSISTENCE_MODULE": "eventsourcing.postgres",
+        "POSTGRES_DBNAME": url.path[1:],
+        "POSTGRES_HOST": str(url.hostname),
+        "POSTGRES_PORT": str(url.port),
+        "POSTGRES_USER": str(url.username),
+        "POSTGRES_PASSWORD": url.password or "",
+    }

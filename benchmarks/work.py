@@ -1,6 +1,8 @@
 """What every contender does: declare a 10-label triage, then check and record its answer."""
 
-from typing import Any, Protocol
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, Field
 
 VOCABULARY = {
     "crash": "The robot made unplanned contact with an obstacle or the ground.",
@@ -15,30 +17,48 @@ VOCABULARY = {
     "geofence": "The robot left its permitted area.",
 }
 
-
-def answer(number: int) -> dict[str, Any]:
-    return {
-        "label_decisions": [
-            {
-                "label": label,
-                "applies": (number + index) % 3 == 0,
-                "justification": f"Checked the {label} signals of run {number} against the rule.",
-                "confidence": (50 + (number + index) % 50) / 100,
-            }
-            for index, label in enumerate(VOCABULARY)
-        ]
-    }
+Job = tuple[str, dict[str, Any]]  # a dataset's id and the answer for it
 
 
-def applied_labels(number: int) -> list[str]:
-    return [each["label"] for each in answer(number)["label_decisions"] if each["applies"]]
+def job(number: int) -> Job:
+    decisions = [
+        {
+            "label": label,
+            "applies": (number + index) % 3 == 0,
+            "justification": f"Checked the {label} signals of run {number} against the rule.",
+            "confidence": (50 + (number + index) % 50) / 100,
+        }
+        for index, label in enumerate(VOCABULARY)
+    ]
+    return f"ds_{number:07}", {"label_decisions": decisions}
 
 
-class Contender(Protocol):
-    def turn(self, dataset_id: str, answer: dict[str, Any]) -> Any:
-        """Two durable commits. Returns what `load` takes."""
+def applied_labels(answer: dict[str, Any]) -> list[str]:
+    return [each["label"] for each in answer["label_decisions"] if each["applies"]]
 
-    def load(self, identity: Any) -> list[str]:
-        """The applied labels, from a typed result loaded with nothing cached above the database."""
 
-    def close(self) -> None: ...
+class Decision(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True)
+
+    label: str
+    applies: bool
+    justification: str = Field(min_length=1)
+    confidence: float = Field(ge=0, le=1)
+
+
+class Result(BaseModel):
+    """The peers' typed result."""
+
+    label_decisions: list[Decision]
+
+    @property
+    def applied_labels(self) -> list[str]:
+        return [each.label for each in self.label_decisions if each.applies]
+
+
+def checked(answer: dict[str, Any], vocabulary: dict[str, str]) -> list[dict[str, Any]]:
+    """The peers' validation."""
+    result = Result.model_validate(answer)
+    if sorted(each.label for each in result.label_decisions) != sorted(vocabulary):
+        raise ValueError("each label must be decided exactly once")
+    return result.model_dump()["label_decisions"]

@@ -153,7 +153,7 @@ class StreamCheck:
             dataset = goal.declared.dataset if self._origin is e.Origin.LIVE else None
             on_target = commit.body is None or event.dataset == dataset
             _require(on_target, "a goal changes a dataset that it was not declared for")
-            _require(goal.declared.effect == bool(goal.effect), "a goal skips its effect")
+            _require(bool(goal.effect) or not goal.declared.effect, "a goal skips its effect")
         elif type(event) is e.ThreadErased:
             self.erased = True
             if self._kept_body:

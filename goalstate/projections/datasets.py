@@ -57,7 +57,7 @@ class Review:
 
 def read_dataset(log: Log, dataset_id: str, until: int | None = None) -> Dataset:
     with log.snapshot():
-        changes = _changes(log, DATASET + dataset_id, until)
+        changes = ranked_changes(log, DATASET + dataset_id, until)
         reviews = reviews_of(recorded_by(log.read(REVIEWS_PREFIX + dataset_id), until))
     changes = [(commit, change) for commit, change in changes if change.dataset == dataset_id]
     tags: dict[str, bool] = {}
@@ -74,7 +74,7 @@ def read_dataset(log: Log, dataset_id: str, until: int | None = None) -> Dataset
 
 
 def read_collection(log: Log, collection_id: str, until: int | None = None) -> Collection:
-    changes = _changes(log, COLLECTION + collection_id, until)
+    changes = ranked_changes(log, COLLECTION + collection_id, until)
     return Collection(
         collection_id, _events(each for each in changes if each[1].collection == collection_id)
     )
@@ -115,7 +115,7 @@ def findings_of(event: e.GoalAchieved | e.EffectRequested) -> dict[str, Any]:
     return found if isinstance(found, dict) else {}
 
 
-def _changes(log: Log, subject: str, until: int | None) -> list[tuple[Commit, Change]]:
+def ranked_changes(log: Log, subject: str, until: int | None) -> list[tuple[Commit, Change]]:
     """Every change in the commits that the index names, from the lowest rank to the highest."""
     commits = log.commits(
         "WHERE (stream, version) IN "

@@ -44,14 +44,18 @@ class GoalStory:
         return next(map(findings_of, achieved), {})
 
     def decider(self, key: str | None = None) -> Entry:
-        """The entry of the accepted answer, or of the step that last settled `key`."""
-        for entry in reversed(self.entries):
-            event = entry.event
-            if type(event) is e.AnswerAccepted:
-                return entry
-            if type(event) is e.StepAccepted and (entry.erased or key in (None, event.key)):
-                return entry
-        return self.entries[-1]
+        return decider_of(self.entries, key)
+
+
+def decider_of(entries: Sequence[Entry], key: str | None = None) -> Entry:
+    """The entry of the accepted answer, or of the step that last settled `key`."""
+    for entry in reversed(entries):
+        event = entry.event
+        if type(event) is e.AnswerAccepted:
+            return entry
+        if type(event) is e.StepAccepted and (entry.erased or key in (None, event.key)):
+            return entry
+    return entries[-1]
 
 
 def stories_of(commits: Sequence[Commit], *, erased: bool = False) -> list[GoalStory]:

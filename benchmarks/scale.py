@@ -1,0 +1,73 @@
+"""What must not grow with the store or the thread, and how fast a command starts."""
+
+import subprocess
+import sys
+from pathlib import Path
+from random import Random
+
+from benchmarks.measure import Table
+from benchmarks.ours import Goalstate, triage
+from benchmarks.work import job
+
+_LIBRARIES = (
+    "import sqlite3, attrs, msgspec, transitions, typer, rich.console, rich.table; "
+    "from pydantic import BaseModel, Field"
+)
+
+
+def large_store(table: Table, folder: Path, rounds: int) -> None:
+    """With one round, a hundredth of the sizes."""
+    sizes = (10_000, 1_000_000) if rounds > 1 else (100, 10_000)
+    stores = {size: Goalstate(str(folder / str(size))) for size in sizes}
+    for size, ours in stores.items():
+        for first in range(0, size, 2_000):
+            ours.batch([*map(job, range(first, min(first + 2_000, size)))])
+    chance = Random(0)
+    for _ in range(rounds):
+        for size, ours in stores.items():
+            name, store = f"at {size:,} turns", ours.store
+            jobs = [job(chance.randrange(size)) for _ in range(150)]
+            with table.timing("why", name, 50):
+                whys = [store.why(dataset_id, "crash") for dataset_id, _ in jobs[:50]]
+            with table.timing("A dataset", name, 50):
+                for dataset_id, _ in jobs[50:100]:
+                    store.dataset(dataset_id)
+            with table.timing("A page of 50 threads", name, 50):
+                for why in whys:
+                    store.threads(before=why.decision.thread_id)
+            with table.timing("One append", name, 100):
+                for each in jobs[100:]:
+                    ours.turn(*each)
+    for ours in stores.values():
+        ours.close()
+
+
+def long_thread(table: Table, folder: Path, rounds: int) -> None:
+    ours = Goalstate(str(folder / "store"))
+    store, answer = ours.store, job(0)[1]
+    for _ in range(rounds):
+        for turns in (1, 1_000):
+            with store.transaction():
+                threads = [store.start(goals=[triage(f"ds_{turns}")]) for _ in range(5)]
+                for thread in threads:
+                    for number in range(1, turns):
+                        thread.turn.goals[0].submit(answer)
+                        thread.send_text(goals=[triage(f"ds_{number}")])
+            store.start("The first write after a large one pays for its checkpoint.")
+            with table.timing("Answering the open turn, from cold", f"of {turns:,} turns", 5):
+                for thread in threads:
+                    store.thread(thread.thread_id).turn.goals[0].submit(answer)
+    ours.close()
+
+
+def command_start(table: Table, folder: Path, rounds: int) -> None:
+    ours = Goalstate(db := str(folder / "store"))
+    thread_id = ours.turn(*job(0))
+    ours.close()
+    commands = {"importing its libraries": ["-c", _LIBRARIES]}
+    for command in (["threads"], ["show", thread_id], ["why", job(0)[0], "crash"], ["verify"]):
+        commands[f"goalstate {command[0]}"] = ["-m", "goalstate", *command, "--db", db]
+    for _ in range(rounds):
+        for name, arguments in commands.items():
+            with table.timing("A command, start to end", name):
+                subprocess.run([sys.executable, *arguments], check=True, capture_output=True)
