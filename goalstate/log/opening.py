@@ -2,14 +2,19 @@
 
 import os
 import re
-from typing import TypeAlias
+import sqlite3
+import sys
+from typing import TYPE_CHECKING, Any, TypeAlias, Union
 
 from goalstate.errors import InputError, needs_extra
 from goalstate.log.base import Log
 from goalstate.log.bundles import is_bundle, open_bundle
 from goalstate.log.sqlite import SqliteLog
 
-Location: TypeAlias = str | os.PathLike[str]
+if TYPE_CHECKING:
+    import psycopg
+
+Location: TypeAlias = Union[str, os.PathLike[str], sqlite3.Connection, "psycopg.Connection[Any]"]
 
 _POSTGRESQL = re.compile(r"\s*postgres(ql)?(\+\w+)?:", re.IGNORECASE)
 # Meant for a server. As a file's name it would put a password on the disk and in messages.
@@ -17,6 +22,8 @@ _NOT_A_PATH = re.compile(r"://|(^|\s)(host|dbname|password)\s*=")
 
 
 def open_log(location: Location, *, read_only: bool, timeout: float) -> Log:
+    if not isinstance(location, str | os.PathLike):
+        return _borrow(location, read_only)
     path = os.fspath(location)
     if _POSTGRESQL.match(path):
         with needs_extra("postgres"):
@@ -28,3 +35,21 @@ def open_log(location: Location, *, read_only: bool, timeout: float) -> Log:
     if path.lower().endswith(".jsonl") or is_bundle(path):
         return open_bundle(path)
     return SqliteLog(path, read_only=read_only, timeout=timeout)
+
+
+def _borrow(connection: object, read_only: bool) -> Log:
+    if isinstance(connection, sqlite3.Connection):
+        from goalstate.log.sqlite_borrowed import BorrowedSqliteLog
+
+        return BorrowedSqliteLog(connection, read_only=read_only)
+    driver = sys.modules.get("psycopg")  # whoever has one of its connections has imported it
+    if driver and isinstance(connection, driver.Connection):
+        with needs_extra("postgres"):
+            from goalstate.log.postgres_borrowed import BorrowedPostgresLog
+        return BorrowedPostgresLog(connection, read_only=read_only)
+    kind = type(connection)
+    raise InputError(
+        "a store takes a path, a URL, or a synchronous sqlite3 or psycopg 3 connection, not "
+        f"{kind.__module__}.{kind.__name__}. From a SQLAlchemy session, pass "
+        "session.connection().connection.driver_connection"
+    )

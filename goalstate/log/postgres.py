@@ -44,7 +44,6 @@ _scans = count()
 
 class PostgresLog(SessionLog[Connection]):
     _driver_error = psycopg.Error
-    _view_prefix = ""  # set where the schema is shared with other tables
     _preamble: bytes | None = None  # settings that every transaction must repeat
 
     def __init__(self, address: Address, *, read_only: bool = False, timeout: float = 30) -> None:
@@ -116,7 +115,7 @@ class PostgresLog(SessionLog[Connection]):
         return postgres_feed.end_cursor(self)
 
     def scrub(self) -> None:
-        # VACUUM FULL would also overwrite the freed space, but it locks out every reader and writer.
+        # VACUUM FULL would also drop the freed space, but it locks out every reader and writer.
         [(table,)] = self.query(
             "SELECT relnamespace::regnamespace || '.goalstate_commits' FROM pg_class "
             "WHERE oid = 'goalstate_commits'::regclass"

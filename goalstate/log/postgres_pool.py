@@ -15,19 +15,27 @@ from goalstate.log.postgres_url import Address
 
 Connection = psycopg.Connection[Any]
 
+_DEFAULTS = {
+    "fallback_application_name": "goalstate",
+    # So that a server which vanished without a word does not hold a writer for hours.
+    "keepalives_idle": 30,
+    "keepalives_interval": 10,
+    "keepalives_count": 3,
+    "tcp_user_timeout": 60_000,
+}
+
 
 class PostgresPool:
     def __init__(self, address: Address, timeout: float, *, read_only: bool) -> None:
         self._address = address
         self._timeout = max(timeout, 1)
-        self._parameters = (
-            {"connect_timeout": ceil(self._timeout), "fallback_application_name": "goalstate"}
-            # So that a server which vanished without a word does not hold a writer for hours.
-            | {"keepalives_idle": 30, "keepalives_interval": 10, "keepalives_count": 3}
-            | {"tcp_user_timeout": 60_000}
-            | address.parameters
-            | {"autocommit": True, "client_encoding": "UTF8"}
-        )
+        self._parameters: dict[str, Any] = {
+            "connect_timeout": ceil(self._timeout),
+            **_DEFAULTS,
+            **address.parameters,
+            "autocommit": True,
+            "client_encoding": "UTF8",
+        }
         # The pool would retry a wrong password until it timed out, so connect once without it.
         with psycopg.connect(**self._parameters) as probe:
             # A pooler such as PgBouncer makes up the process id that it tells its clients.

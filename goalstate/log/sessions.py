@@ -35,6 +35,7 @@ class Session(Transaction, Generic[ConnectionT]):
 class SessionLog(Log, Generic[ConnectionT]):
     _driver_error: type[Exception]
     _pool: Lender[ConnectionT]
+    _view_prefix = ""  # set where the log may share its database with other tables
 
     def __init__(self, name: str, *, read_only: bool, timeout: float) -> None:
         self.name = name

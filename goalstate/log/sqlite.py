@@ -5,26 +5,16 @@ import re
 import sqlite3
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
-from contextvars import ContextVar
 from pathlib import Path
-from threading import RLock
 from typing import Any
 
 from msgspec.structs import astuple
 
 from goalstate.errors import BusyError, DamagedLogError, GoalstateError, NotFoundError, StorageError
-from goalstate.log.base import (
-    ADD_COMMIT,
-    ADD_LINK,
-    REMOVE_LINK,
-    Log,
-    Transaction,
-    VersionConflictError,
-    check_format,
-)
+from goalstate.log.base import ADD_COMMIT, ADD_LINK, REMOVE_LINK, VersionConflictError, check_format
 from goalstate.log.batching import Batcher, Write
 from goalstate.log.commits import Commit, Links
+from goalstate.log.sessions import SessionLog
 from goalstate.log.sqlite_pool import FilePool, Pool, PrivatePool
 
 MEMORY = ":memory:"
@@ -32,23 +22,11 @@ TEMPORARY = ":temporary:"  # a nameless file that SQLite deletes on closing
 _PAGE_SIZE = 2048
 
 
-class _Session(Transaction):
-    """A connection held for one transaction or snapshot."""
+class SqliteLog(SessionLog[sqlite3.Connection]):
+    _driver_error = sqlite3.Error
 
-    def __init__(self, connection: sqlite3.Connection, *, writes: bool) -> None:
-        super().__init__()
-        self.connection = connection
-        self.writes = writes
-        self.ended = False
-        self.lock = RLock()  # tasks started inside the block share the session
-
-
-class SqliteLog(Log):
     def __init__(self, path: str, *, read_only: bool = False, timeout: float = 30) -> None:
-        self.name = path
-        self.read_only = read_only
-        self._timeout = timeout
-        self._session: ContextVar[_Session | None] = ContextVar("session", default=None)
+        super().__init__(path, read_only=read_only, timeout=timeout)
         self._batcher, self._process = Batcher(self._store_all), os.getpid()
         self._pool = self._open_pool(path)
         try:
@@ -71,7 +49,7 @@ class SqliteLog(Log):
 
     def scan(self, sql: str, parameters: Sequence[object] = ()) -> Iterator[Any]:
         connection = self._held().connection
-        connection.text_factory = _lenient_text
+        connection.text_factory = lenient_text
         try:
             with self._translating():
                 yield from connection.execute(sql, parameters)
@@ -87,7 +65,7 @@ class SqliteLog(Log):
             session = self._held()
             try:
                 with session.lock:
-                    _insert(session.connection, commit, links)
+                    self._insert(session.connection, commit, links)
             except sqlite3.Error as error:
                 raise self._translated(error) from error
             return
@@ -95,18 +73,6 @@ class SqliteLog(Log):
         if self._process != os.getpid():  # the parent's waiting threads do not exist here
             self._batcher, self._process = Batcher(self._store_all), os.getpid()
         self._batcher.submit(Write(commit, links))
-
-    def transaction(self, *, exclusive: bool = False) -> AbstractContextManager[Transaction]:
-        self._check_writable()
-        return self._nested() if self.open_transaction() else self._begin(writes=True)
-
-    def snapshot(self) -> AbstractContextManager[object]:
-        session = self._session.get()
-        return nullcontext() if session and not session.ended else self._begin(writes=False)
-
-    def open_transaction(self) -> Transaction | None:
-        session = self._session.get()
-        return session if session and session.writes and not session.ended else None
 
     def storage_faults(self) -> Iterator[tuple[int | None, str]]:
         # Reads take `stream` and `version` from the index, so only this sees them change in a row.
@@ -120,9 +86,6 @@ class SqliteLog(Log):
         self.query("VACUUM")
         if self.query("PRAGMA wal_checkpoint(TRUNCATE)")[0][0]:
             raise BusyError(f"a reader holds old pages of {self.name}; retry once it has ended")
-
-    def close(self) -> None:
-        self._pool.close()
 
     def _position_of_row(self, ordinal: int) -> int:
         sql = "SELECT position FROM goalstate_commits ORDER BY position LIMIT 1 OFFSET ?"
@@ -143,16 +106,21 @@ class SqliteLog(Log):
     def _prepare(self) -> None:
         """Create the schema in an empty database, and refuse any database that is not ours."""
         tables = {name for (name,) in self.query("SELECT name FROM sqlite_master")}
-        if not tables and not self.read_only:
+        if "goalstate_meta" not in tables:
+            if self.read_only or (tables and not self._view_prefix):
+                raise StorageError(f"{self.name} is not a goalstate store; it was left untouched")
             self._create()
-        elif "goalstate_meta" not in tables:
-            raise StorageError(f"{self.name} is not a goalstate store; it was left untouched")
         found = self.query("SELECT value FROM goalstate_meta WHERE name = 'format'")
         check_format(self.name, found[0][0] if found else None)
 
     def _create(self) -> None:
         from goalstate.log.sqlite_schema import migrate
 
+        self._tune_new_file()
+        with self._creating() as session, self._translating():
+            migrate(session.connection, self._view_prefix)
+
+    def _tune_new_file(self) -> None:
         self.query(f"PRAGMA page_size={_PAGE_SIZE}")
         # Entering WAL mode can fail at once rather than wait, when workers start together.
         for tries_left in reversed(range(int(self._timeout * 100) + 1)):
@@ -163,8 +131,6 @@ class SqliteLog(Log):
                 if not tries_left:
                     raise
                 time.sleep(0.01)
-        with self._begin(writes=True) as session, self._translating():
-            migrate(session.connection)
 
     def _store_all(self, batch: list[Write]) -> None:
         try:
@@ -173,7 +139,7 @@ class SqliteLog(Log):
                 connection.execute("BEGIN IMMEDIATE")
                 for write in batch:
                     try:
-                        _insert(connection, write.commit, write.links)
+                        self._insert(connection, write.commit, write.links)
                     except VersionConflictError as conflict:
                         write.error = conflict
                 connection.commit()
@@ -182,48 +148,30 @@ class SqliteLog(Log):
         except sqlite3.Error as error:
             raise self._translated(error) from error
 
-    @contextmanager
-    def _begin(self, *, writes: bool) -> Iterator[_Session]:
-        with self._translating():
-            session = _Session(self._pool.take(), writes=writes)
-        token = self._session.set(session)
+    def _insert(self, connection: sqlite3.Connection, commit: Commit, links: Links) -> None:
+        changes = connection.total_changes
         try:
-            self.query("BEGIN IMMEDIATE" if writes else "BEGIN")
-            yield session
-            with self._translating():
-                self._held().connection.commit()
-            session.committed = True
-        finally:
-            session.ended = True
-            self._session.reset(token)
-            self._release(session.connection)
-        for callback in session.after_commit:
-            callback()
-
-    @contextmanager
-    def _nested(self) -> Iterator[_Session]:
-        session = self._held()
-        self.query("SAVEPOINT goalstate")
-        try:
-            yield session
-        except BaseException:
-            session.rollbacks += 1
-            if session.connection.in_transaction:
-                self.query("ROLLBACK TO goalstate")
+            connection.execute(ADD_COMMIT, astuple(commit)[:-1])
+            if links.added:
+                connection.executemany(ADD_LINK, links.added)
+            if links.removed:
+                connection.executemany(REMOVE_LINK, links.removed)
+        except BaseException as error:
+            if connection.total_changes != changes:
+                self._drop_half_write(connection)
+            elif isinstance(error, sqlite3.IntegrityError):
+                raise VersionConflictError(commit.place) from None
             raise
-        finally:
-            if session.connection.in_transaction:
-                self.query("RELEASE goalstate")
 
-    def _held(self) -> _Session:
-        session = self._session.get()
-        if session is None or session.ended or not session.connection.in_transaction:
-            if session:
-                session.rollbacks += 1
-            raise StorageError(
-                "an earlier error rolled this transaction back; none of it is stored"
-            )
-        return session
+    def _drop_half_write(self, connection: sqlite3.Connection) -> None:
+        # The whole transaction goes, which spares every append the cost of a savepoint.
+        connection.rollback()
+
+    def _start(self, connection: sqlite3.Connection, *, writes: bool) -> None:
+        connection.execute("BEGIN IMMEDIATE" if writes else "BEGIN")
+
+    def _in_transaction(self, connection: sqlite3.Connection) -> bool:
+        return connection.in_transaction
 
     def _release(self, connection: sqlite3.Connection) -> None:
         try:
@@ -231,17 +179,6 @@ class SqliteLog(Log):
                 connection.rollback()
         finally:
             self._pool.give(connection)
-
-    def _check_writable(self) -> None:
-        if self.read_only:
-            raise StorageError(f"{self.name} was opened read-only")
-
-    @contextmanager
-    def _translating(self) -> Iterator[None]:
-        try:
-            yield
-        except sqlite3.Error as error:
-            raise self._translated(error) from error
 
     def _translated(self, error: sqlite3.Error) -> GoalstateError:
         match getattr(error, "sqlite_errorcode", 0) & 0xFF:
@@ -261,36 +198,19 @@ class SqliteLog(Log):
         return StorageError(f"{self.name}: {error}")
 
 
-def _insert(connection: sqlite3.Connection, commit: Commit, links: Links) -> None:
-    changes = connection.total_changes
-    try:
-        connection.execute(ADD_COMMIT, astuple(commit)[:-1])
-        if links.added:
-            connection.executemany(ADD_LINK, links.added)
-        if links.removed:
-            connection.executemany(REMOVE_LINK, links.removed)
-    except BaseException as error:
-        if connection.total_changes != changes:
-            # The whole transaction goes, which spares every append the cost of a savepoint.
-            connection.rollback()
-        elif isinstance(error, sqlite3.IntegrityError):
-            raise VersionConflictError(commit.place) from None
-        raise
-
-
 def _rows(connection: sqlite3.Connection, sql: str, parameters: Sequence[object]) -> list[Any]:
     try:
         return connection.execute(sql, parameters).fetchall()
     except sqlite3.OperationalError as error:
         if "UTF-8" not in str(error):
             raise
-    connection.text_factory = _lenient_text
+    connection.text_factory = lenient_text
     try:
         return connection.execute(sql, parameters).fetchall()
     finally:
         connection.text_factory = str
 
 
-def _lenient_text(stored: bytes) -> str:
+def lenient_text(stored: bytes) -> str:
     """Lets a damaged row through, so that the layer that knows its commit can name it."""
     return stored.decode(errors="surrogateescape")
