@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from goalstate.errors import InputError as InputError
     from goalstate.errors import MissingCodeError as MissingCodeError
     from goalstate.errors import NotFoundError as NotFoundError
+    from goalstate.errors import ProviderError as ProviderError
     from goalstate.errors import StorageError as StorageError
     from goalstate.goals.base import Context as Context
     from goalstate.goals.base import Goal as Goal
@@ -41,7 +42,8 @@ _EXPORTS = {
     "core.lifecycle": "GoalStatus TurnStatus",
     "core.verdicts": "Verdict",
     "errors": "BusyError ConflictError DamagedLogError DeclarationError EffectRefusedError "
-    "GoalsFailedError GoalstateError InputError MissingCodeError NotFoundError StorageError",
+    "GoalsFailedError GoalstateError InputError MissingCodeError NotFoundError ProviderError "
+    "StorageError",
     "goals.base": "Context Goal",
     "goals.composition": "all_of in_order",
     "goals.datasets": "GoalType",

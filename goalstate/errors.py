@@ -40,6 +40,10 @@ class DamagedLogError(StorageError):
     """A commit cannot be read, or is not what was written."""
 
 
+class ProviderError(GoalstateError):
+    """A model could not be reached or refused the request. The turn stays open; run it again."""
+
+
 class GoalsFailedError(GoalstateError):
     """A turn ended without completing."""
 

@@ -6,8 +6,9 @@ from datetime import UTC, datetime
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from pydantic import BaseModel
 
-from goalstate import CreateEventsGoal, DatasetTriageGoal, DeclarationError, InputError, Store
+from goalstate import CreateEventsGoal, DatasetTriageGoal, DeclarationError, Goal, InputError, Store
 from goalstate.goals.triage import TriageResult
 from goalstate.times import to_iso, to_nanoseconds
 from tests.support import codes, decision, decisions, events_goal, summary, triage, types
@@ -299,3 +300,22 @@ def test_a_wrong_start_records_nothing(store, options, named):
     with pytest.raises(InputError, match=named):
         store.start(**{"message": "Hi"} | options)
     assert store.verify().commits == 0
+
+
+def test_null_is_as_if_left_out_inside_a_union(goal_for):
+    class Circle(BaseModel):
+        radius: int
+        tags: list[str] = []
+
+    class Square(BaseModel):
+        side: int
+
+    class Drawing(BaseModel):
+        shape: Circle | Square
+
+    class Draw(Goal[Drawing]):
+        goal_type = "draw"
+
+    goal = goal_for(Draw())
+    assert goal.submit({"shape": {"radius": 1, "tags": None}}).accepted
+    assert goal.result.shape == Circle(radius=1)

@@ -101,6 +101,8 @@ class StreamCheck:
 
     def _contents(self, commit: Commit) -> tuple[Sequence[e.Event], Outcome]:
         if commit.body is None:
+            if commit.action == "erase":
+                raise _BrokenError("body_missing", "the erasure's own body is missing")
             self._bodiless = self._bodiless or commit.version
             outcome = read_outcome(commit)
             return outcome.events, outcome
@@ -119,6 +121,8 @@ class StreamCheck:
         _require(not self.erased, "it comes after the thread's erasure")
         starts = bool(events) and type(events[0]) is e.ThreadStarted
         _require(starts == (commit.version == 1), "only the first commit starts the thread")
+        erases = bool(events) and type(events[-1]) is e.ThreadErased
+        _require(erases == (commit.action == "erase"), "its action misstates an erasure")
         if opens := commit.action == "open_turn":
             _require(not turns or turns[-1].status is not TurnStatus.OPEN, "a turn is already open")
             _require(commit.turn == len(turns) + 1, "its turn's number is out of order")
@@ -155,6 +159,7 @@ class StreamCheck:
             _require(on_target, "a goal changes a dataset that it was not declared for")
             _require(bool(goal.effect) or not goal.declared.effect, "a goal skips its effect")
         elif type(event) is e.ThreadErased:
+            _require(commit.action == "erase", "its action misstates an erasure")
             self.erased = True
             if self._kept_body:
                 message = f"the thread is erased, but commit {self._kept_body} still has its body"

@@ -59,11 +59,12 @@ def parse(model: type[ModelT], text: str) -> tuple[ModelT | object, list[Problem
 def _forgive(root: list[Any], error: ErrorDetails) -> bool:
     """Mend in place a `null` sent for a field that is left out, or a list sent as a string."""
     *route, last = (0, *error["loc"])
-    # A union adds steps of its own to the route, and those lead nowhere.
     with suppress(LookupError, TypeError, ValueError):
         holder: Any = root
         for step in route:
-            holder = holder[step]
+            # A union adds the name of its member to the route, which is no key of the data.
+            if isinstance(step, int) or (isinstance(holder, dict) and step in holder):
+                holder = holder[step]
         value = holder[last]
         if value is None and isinstance(holder, dict) and error["type"] != "extra_forbidden":
             del holder[last]

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from itertools import starmap
+from os import urandom
 from typing import Any
 
 from goalstate.errors import GoalstateError, InputError, StorageError
@@ -78,6 +79,10 @@ class Log(ABC):
     def storage_faults(self) -> Iterator[tuple[int | None, str]]:
         """Damage to the database's own structures, each with its commit's position if known."""
         return iter(())
+
+    def edit_mark(self) -> str:
+        """A word that changes whenever commits may have been changed behind the guards."""
+        return urandom(8).hex()  # never the same, for a database that cannot tell
 
     def scrub(self) -> None:  # noqa: B027
         """Remove what the database still holds of erased bodies, as far as it can."""

@@ -50,6 +50,10 @@ class StoreBase:
         self.log = location
         now = system_clock if clock is None else lambda: to_nanoseconds(clock()) // 1000 * 1000
         self.writer = Writer(self.log, now, effects or {})
+        self._opened()
+
+    def _opened(self) -> None:
+        """For a part of the store that has something to prepare."""
 
     def __repr__(self) -> str:
         return f"<store {self.log.name}>"
@@ -85,15 +89,20 @@ class StoreBase:
         action = open_turn(
             message, goals, retry_budget, deadline, writer.effect_types, started, Origin(origin)
         )
-        # Ids that follow the clock keep inserts at one end of the index.
-        new_id = thread_id is None and f"th_{writer.clock() // 10**6:011x}{urandom(8).hex()}"
-        written = writer.write(ThreadState(new_id or _thread_id(thread_id)), action, actor, key)
+        written = writer.write(ThreadState(self.thread_id_for(thread_id)), action, actor, key)
         thread = AgentThread(ThreadCursor(writer, written.state))
         if not written.repeated:
             return thread
         if thread_id not in (None, thread.thread_id):
             raise ConflictError(f"this key already started thread {thread.thread_id}")
         return thread.refresh()
+
+    def thread_id_for(self, given: str | None) -> str:
+        if given is None:  # ids that follow the clock keep inserts at one end of the index
+            return f"th_{self.writer.clock() // 10**6:011x}{urandom(8).hex()}"
+        if not is_thread(check_id("thread_id", given)):
+            raise InputError("thread_id must not start with $, which marks the store's own streams")
+        return given
 
     def thread(self, thread_id: str, at: Moment | None = None) -> AgentThread:
         """The thread now or, read-only, as of an entry's number or a moment."""
@@ -107,10 +116,8 @@ class StoreBase:
         self, *, status: str | None = None, limit: int = 50, before: str | None = None
     ) -> list[ThreadSummary]:
         """A page of threads, newest first. For the next, pass its last id as `before`."""
-        if status is not None and status not in list(TurnStatus):
-            raise InputError(f"status: no turn is {status!r}. {choices(status, list(TurnStatus))}")
         with self.log.snapshot():
-            return list_threads(self.log, (status and TurnStatus(status)) or None, limit, before)
+            return list_threads(self.log, turn_status(status), limit, before)
 
     def dataset(self, dataset_id: str, at: Moment | None = None) -> Dataset:
         return read_dataset(self.log, check_id("dataset_id", dataset_id), moment(at))
@@ -133,11 +140,10 @@ def moment(at: Moment | None) -> int | None:
     return None if at is None else to_nanoseconds(at)
 
 
-def _thread_id(given: object) -> str:
-    thread_id = check_id("thread_id", given)
-    if not is_thread(thread_id):
-        raise InputError("thread_id must not start with $, which marks the store's own streams")
-    return thread_id
+def turn_status(given: str | None) -> TurnStatus | None:
+    if given is not None and given not in list(TurnStatus):
+        raise InputError(f"status: no turn is {given!r}. {choices(str(given), list(TurnStatus))}")
+    return None if given is None else TurnStatus(given)
 
 
 def _object(field: str, value: Mapping[str, Any] | None) -> Raw:

@@ -9,6 +9,7 @@ from goalstate.core.events import Origin, plain
 from goalstate.core.lifecycle import TurnStatus
 from goalstate.errors import ConflictError, InputError, MissingCodeError, NotFoundError
 from goalstate.goals.base import AnswerT, Goal, spec_of
+from goalstate.log.base import Log
 from goalstate.projections.history import Entry
 from goalstate.projections.threads import first_event
 from goalstate.store.cursor import ThreadCursor
@@ -41,6 +42,10 @@ class AgentThread:
         return self._cursor.thread_id
 
     @property
+    def log(self) -> Log:
+        return self._cursor.writer.log
+
+    @property
     def status(self) -> TurnStatus:
         """That of its last turn."""
         return self._cursor.state.turn.status
@@ -55,12 +60,12 @@ class AgentThread:
 
     @property
     def metadata(self) -> dict[str, Any]:
-        return plain(first_event(self._cursor.writer.log, self.thread_id).metadata) or {}
+        return plain(first_event(self.log, self.thread_id).metadata) or {}
 
     @property
     def source(self) -> dict[str, Any] | None:
         """The template, transcript or thread that it came from."""
-        return plain(first_event(self._cursor.writer.log, self.thread_id).source) or None
+        return plain(first_event(self.log, self.thread_id).source) or None
 
     @property
     def turn(self) -> TurnHandle:
