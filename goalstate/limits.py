@@ -19,3 +19,6 @@ MAX_CSV_BYTES = 256 * 1024 * 1024  # a file that query_csv loads
 MAX_QUERY_SECONDS = 10
 MAX_BUNDLE_LINE = 256 * 1024 * 1024  # one commit in a bundle
 MAX_NOTE_BYTES = 64 * 1024  # a key or checkpoint file
+MAX_BATCH_BYTES = 1_500_000  # a Temporal batch's dataset ids and values, as JSON
+MAX_BATCH_CONCURRENCY = 1_000
+MAX_BATCH_MISSES = 500  # listed in a batch's result

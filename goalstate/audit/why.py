@@ -16,8 +16,8 @@ from attrs import field, frozen
 from goalstate.audit import decisions as read
 from goalstate.audit.chain import Fault, StreamCheck
 from goalstate.audit.decisions import Decision, Standing
+from goalstate.audit.erasure import Erasure, erasure_in
 from goalstate.audit.verify import index_fault
-from goalstate.core.events import ThreadErased
 from goalstate.errors import DamagedLogError, InputError, NotFoundError
 from goalstate.log.base import Log
 from goalstate.log.commits import REVIEWS_PREFIX, Commit, Link
@@ -48,14 +48,6 @@ _WHY_NOT = {
     Finding.NOT_LIVE: "it was decided only in a fork or a transcript",
     Finding.NEVER_CONSIDERED: "it was never considered",
 }
-
-
-@frozen
-class Erasure:
-    thread_id: str
-    reason: str
-    actor: str | None
-    at: datetime
 
 
 @frozen(kw_only=True)
@@ -153,12 +145,7 @@ class _Sources:
         return stories_of(self.until(stream, moment), erased=stream in self.erased)
 
     def erasures(self) -> list[Erasure]:
-        ends = (self.stories(stream)[-1].thread_entries[-1] for stream in sorted(self.erased))
-        return [
-            Erasure(entry.thread_id, entry.event.reason, entry.actor, entry.at)
-            for entry in ends
-            if type(entry.event) is ThreadErased
-        ]
+        return [erasure_in(self.commits[stream][-1]) for stream in sorted(self.erased)]
 
 
 class DatasetRecord:

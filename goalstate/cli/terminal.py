@@ -43,6 +43,11 @@ def line(recorded: object, style: str = "") -> Text:
     return text("" if recorded is None else str(recorded).replace("\n", " ⏎ "), style)
 
 
+def say(recorded: object, style: str = "") -> None:
+    """Print one line, unwrapped, so that an id in it can be copied."""
+    console().print(line(recorded, style), soft_wrap=True)
+
+
 def chip(status: str, label: str | None = None) -> Text:
     """A status by sign, word and colour, so that it reads without any one of them."""
     sign, colour = _CHIPS[status]

@@ -8,7 +8,6 @@ from typing import Any
 
 import attrs
 
-from goalstate.audit.verify import Verification
 from goalstate.audit.why import Why
 from goalstate.core.events import plain
 from goalstate.projections.feed import FeedEntry
@@ -26,7 +25,6 @@ _ONLY = {
 }
 _ALSO = {
     Why: "headline justification confidence actor at meaning",
-    Verification: "ok",
     Attempt: "feedback",
 }
 
@@ -52,4 +50,5 @@ def as_data(value: Any) -> Any:
 def field_names(cls: type) -> list[str]:
     if cls in _ONLY:
         return _ONLY[cls].split()
-    return [*attrs.fields_dict(cls), *_ALSO.get(cls, "").split()]
+    passed = ["ok"] if isinstance(getattr(cls, "ok", None), property) else []
+    return [*passed, *attrs.fields_dict(cls), *_ALSO.get(cls, "").split()]
