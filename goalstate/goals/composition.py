@@ -1,13 +1,16 @@
 """Combine and sequence goals."""
 
 from collections.abc import Iterable
+from graphlib import CycleError, TopologicalSorter
 from typing import Any, TypeAlias
 
 from attrs import frozen
 
 from goalstate.errors import DeclarationError
 from goalstate.goals.base import Goal
-from goalstate.goals.placeholders import Binding
+from goalstate.goals.placeholders import Binding, is_property, steps_used
+from goalstate.goals.problems import choices
+from goalstate.goals.schemas import route_fault
 from goalstate.limits import MAX_GOALS
 
 
@@ -48,6 +51,46 @@ def leaves_of(goals: Declarable | Iterable[Declarable]) -> list[Leaf]:
         for goal in goals:
             _collect(goal, (), leaves)
     return leaves
+
+
+def waits_of(leaves: list[Leaf]) -> list[tuple[int, ...]]:
+    """What each goal waits for: those before it in order, and those whose results it uses.
+
+    A goal with placeholders must come as `Filled`.
+    """
+    goals = [leaf.goal if isinstance(leaf, Filled) else leaf for leaf, _ in leaves]
+    index_of = {goal.name: index for index, goal in enumerate(goals) if goal.name}
+    waits = []
+    for index, (leaf, after) in enumerate(leaves):
+        if (name := goals[index].name) and index_of[name] != index:
+            raise DeclarationError(f"name: two goals are called {name!r}")
+        used = set(after)
+        for binding in leaf.bindings if isinstance(leaf, Filled) else ():
+            names = steps_used(binding, goals[index].fixed_fields)
+            for name, reference in zip(names, binding.references, strict=True):
+                uses = f"goals[{index}] uses the result of {name!r}"
+                if name not in index_of:
+                    known = choices(name, index_of)
+                    raise DeclarationError(f"{uses}, and no goal has that name. {known}")
+                if fault := _route_fault(goals[index_of[name]], reference.split(".")[2:]):
+                    raise DeclarationError(f"{uses}, which {fault}")
+                used.add(index_of[name])
+        waits.append(tuple(sorted(used)))
+    try:
+        TopologicalSorter(dict(enumerate(waits))).prepare()
+    except CycleError as error:
+        cycle = " → ".join(goals[index].name or f"goals[{index}]" for index in error.args[1])
+        raise DeclarationError(f"goals wait for each other in a cycle: {cycle}") from None
+    return waits
+
+
+def _route_fault(goal: Goal[Any], route: list[str]) -> str | None:
+    if route and is_property(goal.answer_type, route[0]):
+        return None
+    # A template's outline has no fields but a definition, and the answer's class needs none.
+    if "definition" in goal.model_fields_set:
+        return route_fault(goal.answer_schema(), route)
+    return route_fault(goal.answer_type.model_json_schema(), route)
 
 
 def _collect(item: object, after: tuple[int, ...], leaves: list[Leaf]) -> tuple[int, ...]:

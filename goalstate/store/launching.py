@@ -1,7 +1,28 @@
 """Starting threads from templates."""
 
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
 from goalstate.store.base import StoreBase
+from goalstate.store.thread import AgentThread
+
+if TYPE_CHECKING:
+    from goalstate.goals.files import FilePath
+    from goalstate.goals.templates import Template
 
 
 class Launching(StoreBase):
-    pass
+    def launch(
+        self,
+        template: "Template | FilePath",
+        values: Mapping[str, Any] | None = None,
+        **options: Any,
+    ) -> AgentThread:
+        """Start a thread from a template, or from its file. `options` are those of `start`."""
+        from goalstate.goals.templates import Template
+
+        if not isinstance(template, Template):
+            template = Template.load(template)
+        values = template.complete(values)
+        source = {"template": template.name, "hash": template.hash, "values": values}
+        return self.start(*template.fill(values), source=source, **options)

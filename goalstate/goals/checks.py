@@ -1,0 +1,115 @@
+"""A constraint's check: a CEL expression over `parameters`, `output` and `now`."""
+
+import re
+from collections.abc import Mapping
+from functools import cache, lru_cache
+from typing import Any
+
+from attrs import frozen
+
+from goalstate.errors import DeclarationError, needs_extra
+from goalstate.goals.problems import shorten
+from goalstate.goals.schemas import Schema, alternatives, parts_within
+
+_INPUTS = ("parameters", "output", "now")
+_LITERAL = re.compile(r"""//.*|"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'""")
+_READ = re.compile(r"(?<![\w.])(parameters|output)\b((?:\.\w+\b(?!\s*\())*)")
+_STATUS = re.compile(r"^[A-Z_]+: (ERROR: )?(<input>:)?| \[[A-Z_]+\]$| \(in container ''\)")
+_ADVICE = {
+    "Key not found": "guard an optional field with has()",
+    "No matching overloads": "CEL converts no types: a number is a double, so write 2.0 for 2",
+    "Iteration budget": "a check takes at most 10,000 steps over lists",
+}
+
+
+@frozen
+class Check:
+    source: str
+    inputs: frozenset[str]  # those that it cannot do without
+    program: Any
+
+    def fields_read(self) -> list[tuple[str, list[str]]]:
+        """Each `parameters.a.b` or `output.a.b` in it, as its input and its route."""
+        found = _READ.findall(_LITERAL.sub("''", self.source))
+        return [(name, route.split(".")[1:]) for name, route in found]
+
+    def fault(self, values: Mapping[str, object]) -> str | None:
+        """None if it holds. A check that cannot be worked out does not hold."""
+        try:
+            outcome = self.program.eval(data={name: values[name] for name in self.inputs})
+        except RuntimeError as error:
+            return _unworkable(str(error))
+        if outcome.type().name() == "ERROR":
+            return _unworkable(outcome.plain_value())
+        if outcome.type().name() != "BOOL":
+            return "could not be worked out: it gives neither true nor false"
+        return None if outcome.plain_value() else "is false"
+
+
+@lru_cache(maxsize=1024)
+def compile_check(source: str) -> Check:
+    try:
+        program = _environment(_INPUTS).compile(source)
+    except RuntimeError as error:
+        raise DeclarationError(f"not valid CEL: {_cause(str(error))}") from None
+    if program.return_type().name() not in ("BOOL", "DYN"):
+        raise DeclarationError("a check must give true or false")
+    return Check(source, frozenset(name for name in _INPUTS if _needs(source, name)), program)
+
+
+def as_input(value: Any, schema: Schema, parts: list[Schema] | None = None) -> Any:
+    """The value with each number typed by its schema, so that 350 and 350.0 are judged alike."""
+    parts = [schema] if parts is None else parts
+    if isinstance(value, dict):
+        return {
+            as_input(key, schema): as_input(item, schema, parts_within(schema, parts, key))
+            for key, item in value.items()
+        }
+    if isinstance(value, list):
+        within = (parts_within(schema, parts, index) for index in range(len(value)))
+        return [as_input(item, schema, inner) for item, inner in zip(value, within, strict=True)]
+    if isinstance(value, str) and "\0" in value:
+        # The library ends a string there, so a check would pass on the first part alone.
+        raise ValueError("holds a NUL character, which a check cannot read")
+    if isinstance(value, bool) or not isinstance(value, int | float):
+        return value
+    kinds = str([part.get("type") for part in alternatives(schema, parts)])
+    whole = "integer" in kinds and "number" not in kinds and abs(value) < 2**63
+    # A double would round a count of nanoseconds, which is then better left whole.
+    if whole or (isinstance(value, int) and 2**53 < abs(value) < 2**63):
+        return int(value)
+    return float(str(value))
+
+
+def _needs(source: str, name: str) -> bool:
+    try:
+        _environment(tuple(other for other in _INPUTS if other != name)).compile(source)
+    except RuntimeError:
+        return True
+    return False
+
+
+@cache
+def _environment(inputs: tuple[str, ...]) -> Any:
+    with needs_extra("cel"):
+        from cel_expr_python import cel
+        from cel_expr_python.ext import ext_math, ext_strings
+
+    types = {
+        "parameters": cel.Type.Map(cel.Type.STRING, cel.Type.DYN),
+        "output": cel.Type.DYN,
+        "now": cel.Type.TIMESTAMP,
+    }
+    return cel.NewEnv(
+        variables={name: types[name] for name in inputs},
+        extensions=[ext_math.ExtMath(), ext_strings.ExtStrings()],
+    )
+
+
+def _cause(message: str) -> str:
+    return shorten(_STATUS.sub("", message.partition("\n")[0]), 300)
+
+
+def _unworkable(message: str) -> str:
+    advice = "".join(f"; {advice}" for sign, advice in _ADVICE.items() if sign in message)
+    return f"could not be worked out: {_cause(message)}{advice}"

@@ -1,0 +1,178 @@
+"""The goal that a definition makes. It carries the definition, so no process needs the file."""
+
+from collections.abc import Collection, Iterable, Iterator
+from typing import Any, Literal
+
+from pydantic import Field
+from pydantic_core import to_json
+
+from goalstate.goals.base import Context, Goal
+from goalstate.goals.datasets import Answer, Prose, objects_in
+from goalstate.goals.definitions import GoalDefinition, Preferences
+from goalstate.goals.problems import Problem, shorten
+from goalstate.goals.schemas import Route, forgiven, schema_problems
+
+
+class Attestation(Answer):
+    index: int
+    holds: bool
+    justification: Prose
+
+
+class Assurance(Answer):
+    """How one constraint is known to hold."""
+
+    index: int
+    text: str
+    how: Literal["checked", "attested"]
+    basis: str  # the check, or the agent's justification
+
+
+class DefinedResult(Answer):
+    output: Any
+    attestations: list[Attestation] = Field(default_factory=list)
+    constraints: list[Assurance] = Field(default_factory=list, frozen=True)  # never the agent's
+
+
+class DefinedGoal(Goal[DefinedResult]):
+    """Made by `GoalDefinition.bind`."""
+
+    goal_type = "defined"
+    fixed_fields = Goal.fixed_fields | {"definition"}
+
+    definition: GoalDefinition
+    parameters: dict[str, Any] = {}
+    preferences: Preferences = []
+
+    def tool_stem(self) -> str:
+        return self.definition.name
+
+    def instructions(self) -> str:
+        definition, declared = self.definition, self.definition.declared
+        example = definition.example_usage.output
+        sections = {
+            "Parameters:": [
+                f"{name} = {to_json(value).decode()}  {declared[name].description}".rstrip()
+                for name, value in self.parameters.items()
+                if name in declared
+            ],
+            "Preferences, to follow where you can:": definition.preferences + self.preferences,
+            "Constraints that are checked:": [
+                f"{each.text} ({each.check})" for each in definition.constraints if each.check
+            ],
+            "Constraints that you must attest, each by its index, with a justification. "
+            "If one does not hold, say so; the goal then fails:": [
+                f"index {index}: {text}" for index, text in self._to_attest().items()
+            ],
+            "Give your result as `output`:": [
+                *filter(None, [definition.output.description]),
+                *(
+                    []
+                    if example is None
+                    else [f"An example of its form: {to_json(example).decode()}"]
+                ),
+            ],
+        }
+        listed = ("\n- ".join([heading, *lines]) for heading, lines in sections.items() if lines)
+        return "\n".join([f"{definition.name}: {definition.description}", *listed])
+
+    def answer_schema(self) -> dict[str, Any]:
+        from goalstate.goals.shapes import with_output
+
+        properties = {}
+        if indexes := [*self._to_attest()]:
+            item = Attestation.model_json_schema()
+            item["properties"]["index"]["enum"] = indexes
+            count = {"minItems": len(indexes), "maxItems": len(indexes)}
+            properties["attestations"] = {"type": "array", "items": item} | count
+        answer = {"type": "object", "properties": properties, "required": ["output", *properties]}
+        return with_output(answer | {"additionalProperties": False}, self.definition.output_schema)
+
+    def result_schema(self) -> dict[str, Any]:
+        return self.answer_schema()
+
+    def check_declaration(self, context: Context) -> Iterable[Problem]:
+        return [*self.definition.parameter_problems(self.parameters)] or self.check_early(
+            context, ()
+        )
+
+    def check_early(self, context: Context, unfilled: Collection[Route]) -> Iterable[Problem]:
+        later = {path[1] for path in unfilled if path[0] == "parameters" and len(path) > 1}
+        checks = {
+            index: check
+            for index, check in self.definition.checks.items()
+            if "output" not in check.inputs
+            and not (later and any({*route[:1]} <= later for _, route in check.fields_read()))
+        }
+        return self.definition.broken_constraints(checks, self.parameters, now=context.now)
+
+    def check(self, answer: DefinedResult, context: Context) -> Iterable[Problem]:
+        given = {name: getattr(answer, name) for name in answer.model_fields_set}
+        return self.check_malformed(
+            given | {"attestations": [*map(vars, answer.attestations)]}, context
+        )
+
+    def check_malformed(self, answer: dict[str, Any], context: Context) -> Iterator[Problem]:
+        yield from self._attestation_problems(objects_in(answer, "attestations"))
+        if "constraints" in answer:
+            yield Problem("unknown_key", "constraints", "is not a known field")
+        if "output" in answer:
+            yield from self._output_problems(answer["output"], context)
+
+    def normalize(self, answer: DefinedResult) -> DefinedResult:
+        said = {each.index: each.justification for each in answer.attestations}
+        constraints = [
+            Assurance(
+                index=index,
+                text=each.text,
+                how="checked" if each.check else "attested",
+                basis=each.check or said[index],
+            )
+            for index, each in enumerate(self.definition.constraints)
+        ]
+        output = forgiven(self.definition.output_schema, answer.output)
+        return answer.model_copy(update={"output": output, "constraints": constraints})
+
+    def _to_attest(self) -> dict[int, str]:
+        constraints = enumerate(self.definition.constraints)
+        return {index: each.text for index, each in constraints if not each.check}
+
+    def _output_problems(self, output: Any, context: Context) -> Iterable[Problem]:
+        definition = self.definition
+        if to_json(output, inf_nan_mode="null") != to_json(output):
+            return [Problem("invalid_value", "output", "every number must be finite")]
+        output = forgiven(definition.output_schema, output)
+        problems = [*schema_problems(definition.output_schema, output, ("output",))]
+        checks = {
+            index: each for index, each in definition.checks.items() if "output" in each.inputs
+        }
+        broken = definition.broken_constraints(
+            checks, self.parameters, output=output, now=context.now
+        )
+        # Where the shape is wrong, a check that cannot be worked out only says so again.
+        return problems + [
+            each for each in broken if not problems or each.message.endswith("is false")
+        ]
+
+    def _attestation_problems(self, attestations: list[dict[str, Any]]) -> Iterator[Problem]:
+        constraints, seen = self.definition.constraints, set()
+        for position, attestation in enumerate(attestations):
+            index, path = attestation.get("index"), f"attestations[{position}]"
+            if type(index) is not int:
+                continue
+            if not 0 <= index < len(constraints):
+                allowed = ", ".join(map(str, self._to_attest())) or "none"
+                message = f"there is no constraint {index}. To attest: {allowed}"
+                yield Problem("unknown_constraint", f"{path}.index", message)
+            elif index in seen:
+                yield Problem("duplicate_attestation", f"{path}.index", f"attest {index} only once")
+            elif attestation.get("holds") is False:
+                reason = shorten(str(attestation.get("justification", "")), 2_000)
+                message = f"{constraints[index].text} The agent says it does not hold: {reason}"
+                yield Problem("constraint_does_not_hold", path, message, fatal=True)
+            seen.add(index)
+        for index, text in self._to_attest().items():
+            if index not in seen:
+                yield Problem(
+                    "missing_attestation", "attestations", f"attest index {index}: {text}"
+                )

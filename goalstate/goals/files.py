@@ -1,0 +1,91 @@
+"""Read a definition or a template, in JSON, YAML or TOML, as plain JSON data."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import date, time
+from math import isfinite
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from goalstate.errors import DeclarationError, InputError
+from goalstate.goals.problems import path_text
+from goalstate.limits import MAX_DEPTH
+
+MAX_DOCUMENT_BYTES = 1 << 20
+FilePath = str | PathLike[str]
+
+
+class _Pairs(list[tuple[str, Any]]):
+    """A JSON object, before its keys are known to be distinct."""
+
+
+@contextmanager
+def located(place: object) -> Iterator[None]:
+    """Put the place in front of any complaint about the input."""
+    try:
+        yield
+    except InputError as error:
+        raise type(error)(f"{place}: {error}") from None
+
+
+def read_text(path: FilePath, limit: int) -> str:
+    try:
+        with open(path, "rb") as file:
+            content = file.read(limit + 1)
+        if len(content) > limit:
+            raise InputError(f"is larger than the limit of {limit >> 20} MiB")
+        return content.decode("utf-8-sig")
+    except OSError as error:
+        raise InputError(f"cannot be read: {error.strerror}") from None
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise InputError(f"line {line} is not UTF-8; save the file as UTF-8") from None
+
+
+def read_document(path: FilePath) -> dict[str, Any]:
+    data = parse(read_text(path, MAX_DOCUMENT_BYTES), Path(path).suffix.lower())
+    if not isinstance(data, dict):
+        raise DeclarationError("must hold one object of names and values")
+    return data
+
+
+def parse(text: str, suffix: str) -> Any:
+    try:
+        if suffix == ".json":
+            return _plain(json.loads(text, object_pairs_hook=_Pairs))
+        if suffix == ".toml":
+            import tomllib
+
+            return _plain(tomllib.loads(text))
+        if suffix in (".yaml", ".yml"):
+            from goalstate.goals.yaml_text import parse_yaml
+
+            return _plain(parse_yaml(text, MAX_DOCUMENT_BYTES))
+    except RecursionError:
+        raise DeclarationError(f"nests past the limit of {MAX_DEPTH} levels") from None
+    except InputError:
+        raise
+    except ValueError as error:
+        raise DeclarationError(f"not valid {suffix[1:].upper()}: {error}") from None
+    raise InputError("the file's name must end in .json, .yaml, .yml or .toml")
+
+
+def _plain(value: Any, path: tuple[str | int, ...] = ()) -> Any:
+    if len(path) > MAX_DEPTH:
+        raise RecursionError
+    if isinstance(value, dict | _Pairs):
+        plain = {}
+        for key, item in value.items() if isinstance(value, dict) else value:
+            if key in plain:
+                raise DeclarationError(f"{path_text((*path, key))}: this key is there twice")
+            plain[_plain(key, path)] = _plain(item, (*path, key))
+        return plain
+    if isinstance(value, list):
+        return [_plain(item, (*path, index)) for index, item in enumerate(value)]
+    if isinstance(value, float) and not isfinite(value):
+        raise DeclarationError(f"{path_text(path) or 'the value'} is not a finite number")
+    if isinstance(value, str):
+        value.encode()  # refuses half of a surrogate pair, which no log could hold
+    return value.isoformat() if isinstance(value, date | time) else value

@@ -1,0 +1,224 @@
+"""JSON Schema (draft 2020-12), held so that no keyword is ignored and nothing is fetched."""
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from datetime import datetime, time
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any
+
+from pydantic_core import from_json, to_json
+
+from goalstate.errors import DeclarationError
+from goalstate.goals.problems import Problem, choices, path_text, shorten
+
+if TYPE_CHECKING:
+    from jsonschema_rs import Draft202012Validator, ValidationError
+
+Schema = dict[str, Any]
+Route = tuple[str | int, ...]
+JSON_TYPES = ("string", "number", "integer", "boolean", "object", "array", "null")
+
+_HOLD_SCHEMAS = """items prefixItems contains additionalProperties propertyNames unevaluatedItems
+unevaluatedProperties allOf anyOf oneOf not if then else contentSchema"""
+_NAME_SCHEMAS = "properties patternProperties dependentSchemas $defs definitions"
+_HOLD_VALUES = """type enum const multipleOf maximum exclusiveMaximum minimum exclusiveMinimum
+maxLength minLength pattern format maxItems minItems uniqueItems maxContains minContains
+maxProperties minProperties required dependentRequired $ref $schema $id $comment title description
+default example examples deprecated readOnly writeOnly contentEncoding contentMediaType
+discriminator"""
+_UNNAMED, _NAMED = frozenset(_HOLD_SCHEMAS.split()), frozenset(_NAME_SCHEMAS.split())
+_KEYWORDS = _UNNAMED | _NAMED | frozenset(_HOLD_VALUES.split())
+_CODES = {"type": "wrong_type", "required": "missing"}
+
+
+def subschemas(schema: object, path: Route = ()) -> Iterator[tuple[Route, Schema]]:
+    """The schema and every one within it."""
+    if isinstance(schema, list):
+        for index, inner in enumerate(schema):
+            yield from subschemas(inner, (*path, index))
+    elif isinstance(schema, dict):
+        yield path, schema
+        for keyword, value in schema.items():
+            if keyword in _UNNAMED:
+                yield from subschemas(value, (*path, keyword))
+            elif keyword in _NAMED and isinstance(value, dict):
+                for name, inner in value.items():
+                    yield from subschemas(inner, (*path, keyword, name))
+
+
+def check_schema(schema: Schema, where: Route) -> None:
+    from jsonschema_rs import ValidationError
+
+    for path, part in subschemas(schema, where):
+        for keyword in part:
+            if keyword not in _KEYWORDS and not keyword.startswith("x-"):
+                nearest = choices(keyword, _KEYWORDS).partition("Allowed")[0]
+                message = f"{keyword!r} is not a supported JSON Schema keyword. {nearest}"
+                raise DeclarationError(f"{path_text(path)}: {message.strip()}")
+        if not str(part.get("$ref", "#")).startswith("#"):
+            message = "a $ref must point within this schema (#/…); nothing is fetched"
+            raise DeclarationError(f"{path_text(path)}: {message}")
+        if isinstance(kind := part.get("type"), str) and kind not in JSON_TYPES:
+            raise DeclarationError(f"{path_text(path)}.type: {choices(kind, JSON_TYPES)}")
+    try:
+        _validator(to_json(schema))
+    except ValidationError as error:
+        cause = error.message.partition(". Adjust")[0]
+        raise DeclarationError(f"{path_text((*where, *error.instance_path))}: {cause}") from None
+
+
+def schema_problems(schema: Schema, value: object, where: Route) -> Iterator[Problem]:
+    for error in _validator(to_json(schema)).iter_errors(value):
+        path, kind, detail = (*where, *error.instance_path), error.kind.name, _detail(error)
+        if kind == "required":
+            yield Problem("missing", path_text((*path, detail["property"])), "is required")
+        elif kind == "additionalProperties":
+            known = [*_part_at(schema, error.instance_path).get("properties", ())]
+            for key in detail["unexpected"]:
+                hint = f". {choices(key, known)}" if known else ""
+                yield Problem("unknown_key", path_text((*path, key)), f"is not a known field{hint}")
+        else:
+            yield Problem(_CODES.get(kind, "invalid_value"), path_text(path), _said(error))
+
+
+def forgiven(schema: Schema, value: Any) -> Any:
+    """A copy less each `null` sent for a field that is left out, with stringified JSON decoded."""
+    validator, root = _validator(to_json(schema)), [from_json(to_json(value))]
+    while sum(_forgive(root, error) for error in [*validator.iter_errors(root[0])]):
+        pass
+    return root[0]
+
+
+def parts_within(schema: Schema, parts: list[Schema], step: str | int) -> list[Schema]:
+    """The schemas that may describe a field or an item of what `parts` describe."""
+    found = []
+    for part in alternatives(schema, parts):
+        if isinstance(step, int):
+            found.append([*part.get("prefixItems", ())[step:], part.get("items")][0])
+        else:
+            found.append(part.get("properties", {}).get(step, part.get("additionalProperties")))
+    return [part for part in found if isinstance(part, dict)]
+
+
+def alternatives(schema: Schema, parts: list[Schema]) -> list[Schema]:
+    """The parts, and all that they refer to or combine."""
+    seen: dict[int, Schema] = {}
+    waiting: list[Any] = [*parts]
+    while waiting:
+        part = waiting.pop()
+        if isinstance(part, dict) and id(part) not in seen:
+            seen[id(part)] = part
+            waiting += [*part.get("allOf", ()), *part.get("anyOf", ()), *part.get("oneOf", ())]
+            if "$ref" in part:
+                waiting.append(_pointed_at(schema, part["$ref"]))
+    return [*seen.values()]
+
+
+def route_fault(schema: Schema, route: list[str]) -> str | None:
+    """Why no value of this schema has anything at the end of the route, where that is certain."""
+    parts = [schema]
+    for step in route:
+        options = alternatives(schema, parts)
+        if any(map(_is_open, options)):
+            return None
+        parts = parts_within(schema, parts, step)
+        if not parts and step.isdecimal():
+            parts = parts_within(schema, options, int(step))
+        if not parts:
+            known = [name for part in options for name in part.get("properties", ())]
+            return f"has no {step!r}. {choices(step, known)}"
+    return None
+
+
+def _is_open(part: Schema) -> bool:
+    """Whether it lets a value hold fields or items that it does not describe."""
+    if "properties" in part:
+        return "patternProperties" in part or bool(part.get("additionalProperties"))
+    if part.keys() & {"items", "$ref", "allOf", "anyOf", "oneOf"}:
+        return False
+    return part.get("type") not in ("string", "number", "integer", "boolean", "null")
+
+
+def _pointed_at(schema: Schema, reference: str) -> Any:
+    part: Any = schema
+    try:
+        for step in reference.split("/")[1:]:
+            part = part[int(step) if isinstance(part, list) else step]
+    except (LookupError, ValueError):
+        return {}  # an escaped pointer: the validator follows it, and hints do without
+    return part
+
+
+def _part_at(schema: Schema, route: list[str | int]) -> Schema:
+    parts = [schema]
+    for step in route:
+        parts = parts_within(schema, parts, step)
+    return next((part for part in alternatives(schema, parts) if "properties" in part), {})
+
+
+def _detail(error: "ValidationError") -> dict[str, Any]:
+    return dict(error.kind.as_dict())
+
+
+def _said(error: "ValidationError") -> str:
+    """The library's message, which quotes the value, with a long value cut short."""
+    detail, given = _detail(error), to_json(error.instance).decode()
+    if "options" in detail:
+        allowed = [o if isinstance(o, str) else to_json(o).decode() for o in detail["options"]]
+        return f"{shorten(given)} is not allowed. {choices(str(error.instance), allowed)}"
+    if branches := detail.get("context") if error.kind.name != "oneOfMultipleValid" else None:
+        firsts = (branch[0] for branch in branches if branch)
+        said = (f"{path_text(each.instance_path)} {_said(each)}".strip() for each in firsts)
+        return shorten(f"fits none of its forms: {'; or '.join(said)}", 1_000)
+    message = error.message
+    return message if len(message) < 400 else f"{message[:120]}…{message[-200:]}"
+
+
+def _forgive(root: list[Any], error: "ValidationError") -> bool:
+    *route, last = (0, *error.instance_path)
+    detail = _detail(error)
+    # An earlier mend may have taken the value away.
+    with suppress(LookupError, TypeError, ValueError):
+        holder: Any = root
+        for step in route:
+            holder = holder[step]
+        value = holder[last]
+        if value is None and isinstance(holder, dict):
+            del holder[last]
+            return True
+        if isinstance(value, str) and {"object", "array"} & {*detail.get("types", ())}:
+            decoded = from_json(value, allow_inf_nan=False)
+            if isinstance(decoded, list | dict):
+                holder[last] = decoded
+                return True
+    # Among alternatives, one field's null may be another's value: mend only the nearest miss.
+    nearest: list[ValidationError] = min(detail.get("context", [[]]), key=_distance)
+    return any([_forgive(root, each) for each in nearest])  # noqa: C419
+
+
+def _distance(errors: list["ValidationError"]) -> int:
+    return sum(error.instance is not None for error in errors)
+
+
+def _readable_by(read: Callable[[str], object]) -> Callable[[str], bool]:
+    def readable(text: str) -> bool:
+        with suppress(ValueError):
+            return read(text) is not None
+        return False
+
+    return readable
+
+
+@lru_cache(maxsize=256)
+def _validator(schema: bytes) -> "Draft202012Validator":
+    from jsonschema_rs import Draft202012Validator
+
+    # JSON Schema's own `date-time` and `time` need an offset. These two do not.
+    formats = {
+        "iso-date-time": _readable_by(datetime.fromisoformat),
+        "iso-time": _readable_by(time.fromisoformat),
+    }
+    body = {key: value for key, value in from_json(schema).items() if key not in ("$schema", "$id")}
+    return Draft202012Validator(
+        body, formats=formats, validate_formats=True, ignore_unknown_formats=False, offline=True
+    )

@@ -1,0 +1,150 @@
+"""A message and goals with `{{variable}}` placeholders, launched many times."""
+
+import re
+from collections.abc import Mapping
+from hashlib import sha256
+from pathlib import Path
+from typing import Any, Self
+
+from pydantic_core import to_json
+
+from goalstate.errors import DeclarationError
+from goalstate.goals.composition import Declarable, leaves_of, waits_of
+from goalstate.goals.datasets import Prose
+from goalstate.goals.definitions import GoalDefinition, Part, Types
+from goalstate.goals.files import FilePath, located, read_document
+from goalstate.goals.judging import parse
+from goalstate.goals.parameters import Parameter, as_json, completed, refuse, value_problems
+from goalstate.goals.placeholders import STEPS, fill_variables, find_bindings
+from goalstate.goals.problems import Problem
+from goalstate.goals.schemas import Schema
+from goalstate.goals.sketches import Sketch, Sketcher
+
+
+class _Heading(Part):
+    name: Prose
+    description: str = ""
+    message: Prose | None = None
+    variables: dict[str, Schema | None] = {}
+    goals: Any = None
+
+
+class Template:
+    """Goals are objects, or data as a file has them. A variable is a JSON Schema."""
+
+    def __init__(
+        self,
+        name: str,
+        message: str | None = None,
+        goals: object = (),
+        variables: Mapping[str, Mapping[str, Any] | None] | None = None,
+        description: str = "",
+        *,
+        types: Types | None = None,
+        folder: FilePath = ".",
+    ) -> None:
+        heading = _heading(
+            {"name": name, "description": description, "message": message, "variables": variables}
+        )
+        self.name, self.description, self.message = name, heading.description, message
+        self.variables = {
+            key: _variable(key, each or {}) for key, each in heading.variables.items()
+        }
+        self._goals = Sketcher(Path(folder), types).group(goals or (), "goals")
+        self._message_bindings = tuple(find_bindings({"message": message}))
+        if message is None and not self._goals.members:
+            raise DeclarationError("a template needs a message, goals, or both")
+        self._check_placeholders()
+        waits_of(leaves_of(self._goals.made(Sketch.outline).members))
+        variables = {key: [each.schema, each.required] for key, each in self.variables.items()}
+        content = [name, self.description, message, variables, self._goals.as_data()]
+        # Of what the template says, with its definitions, however its files are laid out.
+        self.hash = sha256(to_json(content, by_alias=True)).hexdigest()
+
+    def __repr__(self) -> str:
+        return f"<template {self.name}>"
+
+    @classmethod
+    def load(cls, path: FilePath, types: Types | None = None) -> Self:
+        """From JSON, YAML or TOML. `types` is for the definitions that it names."""
+        with located(path):
+            data = read_document(path)
+            if is_definition(data):
+                raise DeclarationError(
+                    "this is a goal's definition, not a template. Name it in a template's goals, "
+                    f"as definition: {Path(path).name}"
+                )
+            return cls(**vars(_heading(data)), types=types, folder=Path(path).parent)
+
+    @property
+    def definitions(self) -> list[GoalDefinition]:
+        return [sketch.definition for sketch in self._goals.leaves() if sketch.definition]
+
+    def parse_values(self, texts: Mapping[str, str]) -> dict[str, Any]:
+        """Values of the variables' types, from what was typed in a shell, a form or a table."""
+        values: dict[str, Any] = dict(texts)
+        problems = []
+        for name in (name for name in texts if name in self.variables):
+            try:
+                values[name] = self.variables[name].read(texts[name])
+            except DeclarationError as error:
+                problems.append(Problem("wrong_type", name, str(error)))
+        refuse(problems)
+        return values
+
+    def complete(self, values: Mapping[str, Any] | None = None) -> dict[str, Any]:
+        """The values with their defaults, once checked. Every fault is named at once."""
+        with located(f"the variables of {self.name}"):
+            whole = completed(self.variables, {} if values is None else values)
+            refuse(value_problems(self.variables, whole))
+        return whole
+
+    def fill(self, values: Mapping[str, Any] | None = None) -> tuple[str | None, list[Declarable]]:
+        """The message and the goals, for `start` or `send_text`."""
+        whole = self.complete(values)
+        filled, _ = fill_variables({"message": self.message}, self._message_bindings, whole.get)
+        message = filled["message"]
+        if not isinstance(message, str | None):
+            message = to_json(message).decode()
+        goals = self._goals.made(lambda sketch: sketch.fill(whole))
+        return message if message and message.strip() else None, [*goals.members]
+
+    def _check_placeholders(self) -> None:
+        in_message = [name for each in self._message_bindings for name in each.references]
+        in_goals = [
+            name
+            for sketch in self._goals.leaves()
+            for binding in sketch.bindings
+            for name in binding.references
+            if not name.startswith(STEPS)
+        ]
+        used = dict.fromkeys(in_message + in_goals)
+        faults = {
+            "placeholders with no variable": [name for name in used if name not in self.variables],
+            "variables that nothing uses": [name for name in self.variables if name not in used],
+        }
+        if said := [f"{fault}: {', '.join(names)}" for fault, names in faults.items() if names]:
+            raise DeclarationError("; ".join(said))
+
+
+def is_definition(data: Mapping[str, Any]) -> bool:
+    return not data.keys() & {"goals", "message", "variables"} and bool(
+        data.keys() & {"parameters", "output", "constraints", "example_usage"}
+    )
+
+
+def _heading(data: Mapping[str, Any]) -> _Heading:
+    heading, problems = parse(_Heading, to_json(as_json(data)).decode())
+    refuse(problems)
+    assert isinstance(heading, _Heading)
+    return heading
+
+
+def _variable(name: str, keywords: Schema) -> Parameter:
+    if not re.fullmatch(r"[^\W\d][\w-]*", name):
+        raise DeclarationError(
+            f"variables: {name!r} must be a letter, then letters, digits, _ or -"
+        )
+    variable = Parameter.declared({"type": "string"} | keywords, required="default" not in keywords)
+    variable.check(("variables", name))
+    return variable
