@@ -1,0 +1,212 @@
+"""Commands that ask across the whole store."""
+
+from collections.abc import Callable, Iterable
+from enum import StrEnum
+from functools import partial
+from typing import Annotated, Any
+
+import attrs
+import typer
+from rich.text import Text
+
+from goalstate.audit import statistics
+from goalstate.audit.decision_rows import DecisionRow
+from goalstate.audit.failure_rows import FailureRow
+from goalstate.cli.options import DEFAULT_DB, Db, Json, print_json, to_read
+from goalstate.cli.tables import print_csv, print_json_rows
+from goalstate.cli.terminal import console, line, progress, table, when
+from goalstate.errors import InputError
+from goalstate.goals.problems import shorten
+
+_PAGE = 50
+Csv = Annotated[bool, typer.Option("--csv", help="Print CSV, for spreadsheets.")]
+OfDataset = Annotated[str | None, typer.Option(help="Only on this dataset.")]
+ByActor = Annotated[str | None, typer.Option(help="Only this actor's.")]
+FromTemplate = Annotated[str | None, typer.Option(help="Only from the template of this name.")]
+Since = Annotated[str | None, typer.Option(help="From this ISO 8601 time, with an offset.")]
+Until = Annotated[str | None, typer.Option(help="Before this ISO 8601 time, with an offset.")]
+Limit = Annotated[
+    int | None, typer.Option(min=1, help=f"How many. By default {_PAGE}, but all in JSON and CSV.")
+]
+After = Annotated[str | None, typer.Option(help="Start after the row with this cursor.")]
+
+
+class Order(StrEnum):
+    NEWEST = "newest"
+    CONFIDENCE = "confidence"
+
+
+class Part(StrEnum):
+    LABELS = "labels"
+    DAYS = "days"
+    CONFIDENCE = "confidence"
+    REJECTIONS = "rejections"
+    FAILURES = "failures"
+    REVIEWERS = "reviewers"
+
+
+_PARTS = {
+    Part.LABELS: ("Labels", statistics.LabelRates),
+    Part.DAYS: ("Goals ended, by day (UTC)", statistics.Day),
+    Part.CONFIDENCE: ("Decisions, by confidence", statistics.ConfidenceBin),
+    Part.REJECTIONS: ("Why answers were rejected", statistics.Reason),
+    Part.FAILURES: ("Why goals failed", statistics.Reason),
+    Part.REVIEWERS: ("Reviewers", statistics.ReviewerRates),
+}
+
+
+def decisions(
+    dataset: OfDataset = None,
+    label: Annotated[str | None, typer.Option(help="Only on this label.")] = None,
+    applies: Annotated[
+        bool | None, typer.Option("--applies/--does-not-apply", help="What the agent decided.")
+    ] = None,
+    min_confidence: Annotated[float | None, typer.Option(help="At least this sure.")] = None,
+    max_confidence: Annotated[float | None, typer.Option(help="At most this sure.")] = None,
+    actor: ByActor = None,
+    template: FromTemplate = None,
+    since: Since = None,
+    until: Until = None,
+    text: Annotated[
+        str | None, typer.Option(help='Words and "phrases" that the justification holds.')
+    ] = None,
+    current: Annotated[
+        bool | None, typer.Option("--current/--replaced", help="Whether an agent decided again.")
+    ] = None,
+    reviewed: Annotated[
+        bool | None, typer.Option("--reviewed/--unreviewed", help="Whether a ruling stands.")
+    ] = None,
+    order: Annotated[Order, typer.Option(help="Newest or least confident first.")] = Order.NEWEST,
+    limit: Limit = None,
+    after: After = None,
+    db: Db = DEFAULT_DB,
+    json: Json = False,
+    csv: Csv = False,
+) -> None:
+    """List and search label decisions."""
+    with to_read(db) as store:
+        ask = partial(
+            store.decisions, dataset=dataset, label=label, applies=applies, text=text,
+            min_confidence=min_confidence, max_confidence=max_confidence, actor=actor,
+            template=template, since=since, until=until, current=current, reviewed=reviewed,
+            order=order.value, after=after,
+        )  # fmt: skip
+        _print_rows(ask, DecisionRow, _decision_cells, limit, json, csv)
+
+
+def failures(
+    dataset: OfDataset = None,
+    goal_type: Annotated[str | None, typer.Option(help="Only goals of this type.")] = None,
+    code: Annotated[str | None, typer.Option(help="Only for this reason, as gave_up.")] = None,
+    actor: ByActor = None,
+    template: FromTemplate = None,
+    since: Since = None,
+    until: Until = None,
+    limit: Limit = None,
+    after: After = None,
+    db: Db = DEFAULT_DB,
+    json: Json = False,
+    csv: Csv = False,
+) -> None:
+    """List the goals that failed, and why."""
+    with to_read(db) as store:
+        ask = partial(
+            store.failures, dataset=dataset, goal_type=goal_type, code=code, actor=actor,
+            template=template, since=since, until=until, after=after,
+        )  # fmt: skip
+        _print_rows(ask, FailureRow, _failure_cells, limit, json, csv)
+
+
+def stats(
+    part: Annotated[
+        Part | None, typer.Argument(help="Only this table. For CSV, the default is labels.")
+    ] = None,
+    template: FromTemplate = None,
+    since: Since = None,
+    until: Until = None,
+    db: Db = DEFAULT_DB,
+    json: Json = False,
+    csv: Csv = False,
+) -> None:
+    """Show label rates, outcomes, rejection reasons and how often reviewers overturn."""
+    _one_format(json, csv)
+    with to_read(db) as store, progress("Counting", lambda: None) as advance:
+        found = store.stats(template=template, since=since, until=until, progress=advance)
+    if json:
+        print_json(getattr(found, part) if part else found)
+    elif csv:
+        print_csv(_PARTS[part or Part.LABELS][1], getattr(found, part or Part.LABELS))
+    else:
+        goals = f"{found.achieved:,} achieved, {found.failed:,} failed, {found.pending:,} pending"
+        console().print(f"Live threads: {found.threads:,}. Goals: {goals}.")
+        for each in [part] if part else Part:
+            title, kind = _PARTS[each]
+            grid = table(*(name.replace("_", " ") for name in attrs.fields_dict(kind)))
+            for row in getattr(found, each):
+                grid.add_row(*(_figure(*cell) for cell in attrs.asdict(row).items()))
+            console().print("", Text(title, "bold"), grid if grid.rows else "None.", sep="\n")
+
+
+def _print_rows(
+    ask: Callable[..., Iterable[Any]],
+    kind: type,
+    cells: Callable[[Any], dict[str, Text]],
+    limit: int | None,
+    json: bool,
+    csv: bool,
+) -> None:
+    _one_format(json, csv)
+    if json:
+        print_json_rows(ask(limit=limit))
+    elif csv:
+        print_csv(kind, ask(limit=limit))
+    elif page := list(ask(limit=(limit := limit or _PAGE) + 1)):
+        grid = table(*cells(page[0]))
+        for row in page[:limit]:
+            grid.add_row(*cells(row).values())
+        console().print(grid)
+        if len(page) > limit:
+            more = line(f"For more, add: --after {page[limit - 1].cursor}", "dim")
+            console().print(more, soft_wrap=True)
+    else:
+        console().print("None found.")
+
+
+def _one_format(json: bool, csv: bool) -> None:
+    if json and csv:
+        raise InputError("give --json or --csv, not both")
+
+
+def _decision_cells(row: DecisionRow) -> dict[str, Text]:
+    notes = [] if row.current else ["replaced"]
+    if row.current and row.ruling is not None:
+        notes.append("confirmed" if row.ruling == row.applies else "overruled")
+    verdict = line("yes", "green") if row.applies else line("no")
+    return {
+        "dataset": line(row.dataset_id, "bold"),
+        "label": line(row.label),
+        "applies": verdict + line("".join(f" ({note})" for note in notes), "yellow"),
+        "confidence": _figure("confidence", row.confidence),
+        "actor": line(row.actor),
+        "decided": line(when(row.at)),
+        "justification": line("(erased)" if row.erased else shorten(row.justification or "", 300)),
+    }
+
+
+def _failure_cells(row: FailureRow) -> dict[str, Text]:
+    why = "; ".join([row.reason or "", *row.last_problems[:3]])
+    return {
+        "thread": line(row.thread_id, "bold"),
+        "dataset": line(row.dataset_id),
+        "goal": line(row.name or row.goal_type),
+        "actor": line(row.actor),
+        "ended": line(when(row.at)),
+        "code": line(row.code, "red"),
+        "why": line("(erased)" if row.erased else shorten(why, 300)),
+    }
+
+
+def _figure(name: str, value: object) -> Text:
+    if isinstance(value, float):
+        return Text(f"{value:.1%}" if name.endswith("rate") else f"{value:.2f}")
+    return line("–" if value is None else f"{value:,}" if isinstance(value, int) else value)

@@ -1,0 +1,41 @@
+"""The command with which a reviewer rules on a label."""
+
+from typing import Annotated
+
+import typer
+
+from goalstate.cli import options
+from goalstate.cli.options import DEFAULT_DB, Db, Json, print_json, to_change
+from goalstate.cli.terminal import console, line
+from goalstate.errors import InputError
+
+
+def review(
+    dataset_id: options.Dataset,
+    label: Annotated[str, typer.Argument(metavar="LABEL", help="The label to rule on.")],
+    reason: Annotated[str, typer.Option(help="Why. It is recorded.")],
+    reviewer: Annotated[str, typer.Option(help="Who rules. It is recorded.")],
+    applies: Annotated[bool, typer.Option("--applies", help="Rule that it applies.")] = False,
+    does_not_apply: Annotated[
+        bool, typer.Option("--does-not-apply", help="Rule that it does not apply.")
+    ] = False,
+    lift: Annotated[bool, typer.Option("--lift", help="Lift the ruling that stands.")] = False,
+    key: Annotated[str | None, typer.Option(help="Makes a repeat record nothing.")] = None,
+    db: Db = DEFAULT_DB,
+    json: Json = False,
+) -> None:
+    """Confirm or overrule a label on a dataset, or lift an earlier ruling."""
+    if applies + does_not_apply + lift != 1:
+        raise InputError("give one of --applies, --does-not-apply and --lift")
+    with to_change(db) as store:
+        ruling = None if lift else applies
+        made = store.review(
+            dataset_id, label, applies=ruling, reason=reason, reviewer=reviewer, key=key
+        )
+        tagged = made.label in store.dataset(dataset_id).tags
+    if json:
+        print_json(made)
+    else:
+        done = "Lifted the ruling" if lift else "Recorded the ruling"
+        now = f"The tag {made.label} is {'on' if tagged else 'off'} for {dataset_id}."
+        console().print(line(f"✓ {done}. {now}", "green"))

@@ -1,0 +1,67 @@
+"""Reading a big store a little at a time, and the cursors that say where a reader stopped.
+
+Each batch is a query of its own that resumes from a key. So an iterator holds no connection,
+whoever consumes it may write meanwhile, and dropping it halfway leaves nothing to close.
+"""
+
+import sqlite3
+from base64 import urlsafe_b64decode, urlsafe_b64encode
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing
+from typing import Any, TypeVar
+
+import msgspec
+
+from goalstate.errors import InputError, StorageError
+from goalstate.log.base import Log
+from goalstate.log.commits import Commit, encode
+
+BATCH = 200
+END = 2**63 - 1
+KeyT = TypeVar("KeyT")
+
+
+def newest_commits(
+    log: Log, where: str, parameters: Sequence[object] = (), start: int = END
+) -> Iterator[Commit]:
+    """Those that meet the condition, from the position `start` back."""
+    clause = f"WHERE {where} AND position <= ? ORDER BY position DESC LIMIT {BATCH}"
+    while batch := log.commits(clause, (*parameters, start)):
+        yield from batch
+        start = batch[-1].position - 1
+
+
+def turn_commits(log: Log, thread_id: str, turn: int, version: int = END) -> list[Commit]:
+    """Of one turn, up to a version."""
+    return log.commits(
+        "WHERE stream = ? AND turn = ? AND version <= ? AND version >= ("
+        "SELECT version FROM goalstate_commits WHERE stream = ? AND turn = ? AND version <= ? "
+        "AND action = 'open_turn' ORDER BY version DESC LIMIT 1) ORDER BY version",
+        (thread_id, turn, version) * 2,
+    )
+
+
+def sorted_on_disk(rows: Iterable[Sequence[object]], *, width: int, keys: int) -> Iterator[Any]:
+    """The rows by their first `keys` columns, in flat memory: SQLite spills to a nameless file."""
+    columns = [f"c{number}" for number in range(width)]
+    try:
+        with closing(sqlite3.connect("", check_same_thread=False)) as spool:
+            spool.execute(f"CREATE TABLE rows ({', '.join(columns)})")
+            spool.executemany(f"INSERT INTO rows VALUES ({', '.join('?' * width)})", rows)
+            yield from spool.execute(f"SELECT * FROM rows ORDER BY {', '.join(columns[:keys])}")
+    except sqlite3.Error as error:
+        raise StorageError(f"cannot sort in the folder for temporary files: {error}") from error
+
+
+def cursor_of(*key: object) -> str:
+    return urlsafe_b64encode(encode(key)).decode().rstrip("=")
+
+
+def key_of(cursor: str, shape: type[KeyT]) -> KeyT:
+    try:
+        key: Any = msgspec.json.decode(urlsafe_b64decode(cursor + "=="), type=shape)
+        if all(abs(part) <= END for part in key if type(part) is int):
+            return key  # type: ignore[no-any-return]
+    except (ValueError, TypeError):
+        pass
+    raise InputError("after: this is not the cursor of a row in this list, in this order")
