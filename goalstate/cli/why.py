@@ -13,6 +13,7 @@ from goalstate.audit.why import Finding, Why, explain_goal
 from goalstate.cli.options import DEFAULT_DB, At, Db, Json, print_json, to_read
 from goalstate.cli.terminal import console, line, table, text, when
 from goalstate.errors import InputError
+from goalstate.goals.defined import DefinedGoal
 from goalstate.goals.problems import choices, shorten
 from goalstate.projections.datasets import Review
 from goalstate.times import to_iso
@@ -85,7 +86,7 @@ def _facts(report: Why) -> Iterator[tuple[str, Text]]:
     if report.caveat:
         yield "note", line(report.caveat, "yellow")
     if report.commits_checked:
-        yield "checked", Text(f"the hash chain of these {report.commits_checked} commits is intact")
+        yield "chain", Text(f"checked: these {report.commits_checked} commits are intact")
 
 
 def _decision_facts(decision: Decision, kind: str) -> Iterator[tuple[str, Text]]:
@@ -95,13 +96,12 @@ def _decision_facts(decision: Decision, kind: str) -> Iterator[tuple[str, Text]]
         yield "event", line(f"{event.name}{tags}, {bounds}")
         yield "nanoseconds", Text(f"{event.start_time} to {event.end_time}")
     if kind == "goal":
-        yield "declared", line(shorten(_json(decision.declaration), 2_000))
+        yield from _goal_facts(decision)
     prose = {
         "meaning": decision.meaning,
         "decision": _value(decision) if kind == "label" else None,
         "justification": decision.justification,
         "summary": decision.summary,
-        "result": decision.result and shorten(_json(decision.result), 2_000),
         "goal failed": decision.failure,
     }
     yield from ((name, text(value)) for name, value in prose.items() if value)
@@ -122,6 +122,19 @@ def _decision_facts(decision: Decision, kind: str) -> Iterator[tuple[str, Text]]
         yield "replaced", line(f"entry {step['seq']}: {was}: {step.get('justification')}")
     for attempt in decision.rejected[-_LISTED:]:
         yield "rejected", text(f"entry {attempt.seq}, by {_who(attempt.actor)}\n{attempt.feedback}")
+
+
+def _goal_facts(decision: Decision) -> Iterator[tuple[str, Text]]:
+    declared, result, constraints = decision.declaration, decision.result, []
+    if decision.goal_type == DefinedGoal.goal_type and declared:
+        declared = declared | {"definition": declared["definition"]["name"]}
+        result, constraints = (result["output"], result["constraints"]) if result else (None, [])
+    yield "declared", line(shorten(_json(declared), 2_000))
+    if result is not None:
+        yield "result", line(shorten(_json(result), 2_000))
+    for each in constraints:
+        how, style = ("checked", "") if each["how"] == "checked" else ("attested only", "yellow")
+        yield how, line(f"{each['text']} — {each['basis']}", style)
 
 
 def _value(decision: Decision) -> str:

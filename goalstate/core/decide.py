@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from goalstate.core import actions as a
 from goalstate.core import events as e
 from goalstate.core.answering import submit
-from goalstate.core.draft import Draft
+from goalstate.core.draft import Draft, refuse
 from goalstate.core.lifecycle import TurnStatus
 from goalstate.core.state import NO_TURN, ThreadState
 from goalstate.errors import ConflictError, DeclarationError, NotFoundError
@@ -56,8 +56,10 @@ def _open_turn(thread: ThreadState, action: a.OpenTurn, now: int) -> Draft:
         has_effect = goal.goal_type in action.effects and origin is e.Origin.LIVE
         draft.emit(replace(goal, effect=True) if has_effect else goal)
         rules = draft.turn.goals[-1].rules()
-        if not goal.bindings:  # otherwise it is checked once they are filled in
-            draft.check_declaration(rules)
+        if goal.bindings:  # checked in full once they are filled in
+            refuse(rules.check_early(draft.context(), [each.path for each in goal.bindings]))
+        else:
+            refuse(rules.check_declaration(draft.context()))
     return draft
 
 

@@ -1,7 +1,6 @@
 """A commit in the making, and the rules on how goals and turns end."""
 
-from collections.abc import Collection
-from typing import Any
+from collections.abc import Collection, Iterable
 
 from msgspec import Raw
 
@@ -10,8 +9,9 @@ from goalstate.core.evolve import evolve
 from goalstate.core.lifecycle import GoalStatus, TurnStatus
 from goalstate.core.state import GoalState, ThreadState, TurnState
 from goalstate.errors import DeclarationError
-from goalstate.goals.base import Context, Goal, load_goal
+from goalstate.goals.base import Context, load_goal
 from goalstate.goals.placeholders import resolve
+from goalstate.goals.problems import Problem
 from goalstate.times import to_iso
 
 
@@ -37,10 +37,6 @@ class Draft:
 
     def context(self, *, is_step: bool = False) -> Context:
         return Context(self.now, self.thread.tool_calls, is_step)
-
-    def check_declaration(self, goal: Goal[Any]) -> None:
-        if problems := list(goal.check_declaration(self.context())):
-            raise DeclarationError("; ".join(map(str, problems)))
 
     def achieve(self, goal: GoalState, result: Raw, findings: Raw, collection: str | None) -> None:
         index, dataset = goal.declared.goal, goal.declared.dataset
@@ -103,10 +99,18 @@ class Draft:
                 self.emit(e.GoalFailed(goal.declared.goal, code, reason))
 
     def _resolve(self, declared: e.GoalDeclared) -> None:
-        results = {g.declared.name: bytes(g.result) for g in self.turn.goals if g.declared.name}
+        named = {goal.declared.name: goal for goal in self.turn.goals if goal.declared.name}
+        results = {name: bytes(goal.result) for name, goal in named.items()}
+        goal_types = {name: goal.declared.goal_type for name, goal in named.items()}
         try:
-            spec = resolve(bytes(declared.spec), declared.bindings, results)
+            spec = resolve(bytes(declared.spec), declared.bindings, results, goal_types)
             self.emit(e.GoalResolved(declared.goal, Raw(spec)))
-            self.check_declaration(load_goal(declared.goal_type, spec))
+            refuse(load_goal(declared.goal_type, spec).check_declaration(self.context()))
         except DeclarationError as error:
             self.fail_goals([declared.goal], "unusable_result", str(error))
+
+
+def refuse(problems: Iterable[Problem]) -> None:
+    """Refuse a declaration that has any."""
+    if problems and (listed := "; ".join(map(str, problems))):
+        raise DeclarationError(listed)

@@ -90,8 +90,22 @@ class Goal(BaseModel, Generic[AnswerT]):
         """The JSON Schema of the goal's tool."""
         return self.answer_type.model_json_schema() | {"additionalProperties": False}
 
+    def result_schema(self) -> dict[str, Any]:
+        """What a later goal's `{{steps.…}}` may refer to."""
+        return self.answer_type.model_json_schema(mode="serialization")
+
+    def tool_stem(self) -> str:
+        """What its tool is named after, when the goal has no name."""
+        return self.goal_type
+
     def check_declaration(self, context: Context) -> Iterable[Problem]:
         """Faults in the goal itself that depend on the time. Any one refuses the declaration."""
+        return ()
+
+    def check_early(
+        self, context: Context, unfilled: Collection[tuple[str | int, ...]]
+    ) -> Iterable[Problem]:
+        """What `check_declaration` can tell while these paths still wait for earlier results."""
         return ()
 
     def check(self, answer: AnswerT, context: Context) -> Iterable[Problem]:

@@ -93,7 +93,7 @@ def _fields_at(model: type[BaseModel], route: list[str | int]) -> list[str]:
         if step in fields:
             inner = _model_within(fields[str(step)].annotation)
             return _fields_at(inner, route[index + 1 :]) if inner else []
-    return list(fields)
+    return [name for name, field in fields.items() if not field.frozen]  # those are ours to fill
 
 
 def _model_within(annotation: Any) -> type[BaseModel] | None:
