@@ -1,1 +1,15 @@
 """Tools, prompts and the run loop. Agents see a turn through the `Turn` protocol."""
+
+from goalstate.agents.calls import Result, answer_calls, judge_calls, record_call, stop_looping
+from goalstate.agents.loading import model_agent
+from goalstate.agents.messages import conversation
+
+__all__ = [
+    "Result",
+    "answer_calls",
+    "conversation",
+    "judge_calls",
+    "model_agent",
+    "record_call",
+    "stop_looping",
+]

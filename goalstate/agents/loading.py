@@ -1,23 +1,108 @@
 """Find the agent that a caller means."""
 
 import os
+import sys
+from importlib.util import find_spec
+from inspect import iscoroutine, iscoroutinefunction, unwrap
 from pkgutil import resolve_name
+from typing import Any
 
-from goalstate.agents.turn import Agent
-from goalstate.errors import InputError
+from goalstate.agents.turn import Agent, AsyncAgent
+from goalstate.errors import InputError, needs_extra
+
+# Known without importing Pydantic AI, and most are also the names of modules.
+_PROVIDERS = ("openai", "openai-chat", "anthropic", "google", "bedrock", "groq", "cohere", "ollama")
 
 
 def resolve_agent(agent: object) -> Agent:
-    """A callable as it is, `module:attribute`, or with None, what `$GOALSTATE_AGENT` names."""
+    """A callable, a `pydantic_ai.Agent`, `module:attribute`, or a model's name.
+
+    With None, what `$GOALSTATE_AGENT` names.
+    """
     if agent is None:
         agent = os.environ.get("GOALSTATE_AGENT")
         if not agent:
             raise InputError("no agent: pass one, or set GOALSTATE_AGENT")
     if isinstance(agent, str):
-        try:
-            agent = resolve_name(agent)
-        except (ImportError, AttributeError, ValueError) as error:
-            raise InputError(f"cannot load the agent {agent!r}: {error}") from error
+        agent = _named(agent.strip())
+    if "pydantic_ai" in sys.modules and not callable(agent):
+        from goalstate.agents.pydantic_ai import adapted
+
+        agent = adapted(agent)
     if not callable(agent):
         raise InputError(f"an agent is a callable that takes the turn, not {type(agent).__name__}")
     return agent
+
+
+def resolve_async_agent(agent: object) -> AsyncAgent:
+    """As `resolve_agent`, for an awaitable turn. An agent that is not async gets a thread."""
+    work = resolve_agent(agent)
+    awaited = getattr(work, "run_async", work)
+    is_async = any(map(iscoroutinefunction, (awaited, unwrap(awaited), type(awaited).__call__)))
+
+    async def run(turn: Any) -> object:
+        if is_async:
+            return await awaited(turn)  # type: ignore[misc]
+        returned = await _in_own_thread(work, turn.sync)
+        if iscoroutine(returned):
+            returned.close()
+            raise InputError("this agent returns a coroutine; declare it with `async def`")
+        return returned
+
+    run.actor = getattr(work, "actor", None)  # type: ignore[attr-defined]
+    return run
+
+
+def model_agent(
+    name: str, data: str | os.PathLike[str] | None = None, *, batch: bool = False
+) -> Agent:
+    """An agent on the model `provider:model`, with read-only tools over the files in `data`.
+
+    In a `batch`, each dataset must have a subfolder or files of its own there.
+    """
+    with needs_extra("pydantic-ai"):
+        from goalstate.agents.named_model import NamedModel
+    return NamedModel(name, data, batch=batch)
+
+
+def _named(name: str) -> object:
+    """`module:attribute` and `provider:model` look alike. What can be imported comes first."""
+    prefix = name.partition(":")[0]
+    if prefix in _PROVIDERS:
+        return model_agent(name)
+    try:
+        return resolve_name(name)
+    except (ImportError, AttributeError, ValueError) as error:
+        if _is_provider(prefix):
+            return model_agent(name)
+        raise InputError(
+            f"cannot load the agent {name!r}: {error}. Give module:attribute, or a model as "
+            "provider:model, such as openai:gpt-5"
+        ) from error
+
+
+def _is_provider(prefix: str) -> bool:
+    if not find_spec("pydantic_ai"):
+        return False
+    from pydantic_ai.providers import infer_provider_class
+
+    try:
+        infer_provider_class(prefix)
+    except ValueError:
+        return False
+    except ImportError:
+        pass  # it is one, and its own library is missing
+    return True
+
+
+async def _in_own_thread(work: Agent, turn: object) -> object:
+    # Not the loop's small default pool, which a few slow agents would fill.
+    import asyncio
+    from concurrent.futures import ThreadPoolExecutor
+    from contextvars import copy_context
+
+    pool = ThreadPoolExecutor(1)
+    try:
+        return await asyncio.wrap_future(pool.submit(copy_context().run, work, turn))
+    finally:
+        pool.shutdown(wait=False)

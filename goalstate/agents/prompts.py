@@ -2,6 +2,7 @@
 
 from goalstate.core.actions import GIVE_UP_TOOL
 from goalstate.core.state import GoalState, TurnState
+from goalstate.core.verdicts import turn_feedback
 
 _PREAMBLE = (
     "This turn is finished only when every goal below is achieved. To achieve a goal, do the "
@@ -9,12 +10,29 @@ _PREAMBLE = (
     "If an answer is rejected, mend every problem listed and call the tool again; retries are "
     f"limited. If a goal cannot be achieved, call {GIVE_UP_TOOL} with the reason."
 )
+NO_MESSAGE = "Achieve the goals in your instructions."
 
 
 def instructions_of(turn: TurnState) -> str:
     if not turn.goals:
         return "Reply to the message."
     return "\n\n".join([_PREAMBLE, *(_goal_section(turn, goal) for goal in turn.goals)])
+
+
+def newly_resolved(before: TurnState, after: TurnState) -> list[str]:
+    """The instructions of the goals that an earlier result has just been filled into."""
+    return [
+        f"With the earlier results filled in, this goal now reads:\n{_goal_section(after, goal)}"
+        for was, goal in zip(before.goals, after.goals, strict=True)
+        if goal.is_owed and was.spec != goal.spec
+    ]
+
+
+def resumption(turn: TurnState) -> str:
+    """What to say to an agent that takes up a turn in which something has already happened."""
+    owed = [goal.declared.tool for goal in turn.goals if goal.is_owed]
+    left = f"Still pending: {', '.join(owed)}." if owed else "Give your reply."
+    return turn_feedback(turn) or f"Carry on. {left}"
 
 
 def _goal_section(turn: TurnState, goal: GoalState) -> str:

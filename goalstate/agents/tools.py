@@ -1,23 +1,79 @@
 """The tools of a turn: one for each goal, and one to give up."""
 
+import json
+from collections import Counter
+from collections.abc import Iterator
 from typing import Any
 
 from attrs import frozen
 
+from goalstate.agents import schemas
+from goalstate.agents.schemas import Schema
 from goalstate.core.actions import GIVE_UP_TOOL
 from goalstate.core.state import GoalState, TurnState
 from goalstate.goals.base import load_goal
+from goalstate.goals.problems import shorten
+
+_LONGEST_TASK = 900  # some OpenAI deployments refuse a description past 1,024 characters
+_ANTHROPIC_STRICT = Counter(tools=20, optionals=24, unions=16)  # over a whole request
 
 
 @frozen
 class Tool:
     name: str
     description: str
-    schema: dict[str, Any]
+    schema: Schema
+
+    @property
+    def portable_schema(self) -> Schema:
+        """`schema` as every provider takes it. What it cannot express is in its descriptions."""
+        return schemas.portable(self.schema)
 
 
 class Tools(list[Tool]):
-    """The goals' tools in order, then `give_up`."""
+    """The goals' tools in order, then `give_up`.
+
+    Each declaration is strict unless that provider's strict mode would refuse it.
+    """
+
+    def for_openai_chat(self) -> list[Any]:
+        return [{"type": "function", "function": _openai_function(tool)} for tool in self]
+
+    def for_openai_responses(self) -> list[Any]:
+        return [{"type": "function", **_openai_function(tool)} for tool in self]
+
+    def for_anthropic(self) -> list[Any]:
+        return [
+            _named(tool) | {"input_schema": schema, "strict": strict}
+            for tool, schema, strict in self._within_anthropic_limits()
+        ]
+
+    def for_bedrock(self) -> list[Any]:
+        """For the Converse API's `toolConfig["tools"]`."""
+        return [
+            {"toolSpec": _named(tool) | {"inputSchema": {"json": schema}, "strict": strict}}
+            for tool, schema, strict in self._within_anthropic_limits()
+        ]
+
+    def for_gemini(self) -> list[Any]:
+        """For `GenerateContentConfig.tools`."""
+        functions = [_named(t) | {"parameters_json_schema": t.portable_schema} for t in self]
+        return [{"function_declarations": functions}] if functions else []
+
+    def _within_anthropic_limits(self) -> Iterator[tuple[Tool, Schema, bool]]:
+        used: Counter[str] = Counter()
+        for tool in self:
+            schema = tool.portable_schema
+            nodes = [node for _, node in schemas.walk(schema)]
+            cost = Counter(
+                tools=1,
+                optionals=sum(len(schemas.optional_properties(node)) for node in nodes),
+                unions=sum("anyOf" in node for node in nodes),
+            )
+            fits = "$defs" not in schema and used + cost <= _ANTHROPIC_STRICT
+            if strict := fits and schemas.is_closed(schema):
+                used += cost
+            yield tool, schema, strict
 
 
 def tools_of(turn: TurnState) -> Tools:
@@ -30,8 +86,9 @@ def tools_of(turn: TurnState) -> Tools:
 def _goal_tool(goal: GoalState) -> Tool:
     # From the goal as declared, not as later resolved: providers need a fixed list during a run.
     rules = load_goal(goal.declared.goal_type, bytes(goal.declared.spec))
-    task = rules.instructions().partition("\n")[0]
-    return Tool(goal.declared.tool, f"Submit the whole answer to: {task}", rules.answer_schema())
+    task = shorten(rules.instructions().partition("\n")[0], _LONGEST_TASK)
+    schema = schemas.inlined(rules.answer_schema())
+    return Tool(goal.declared.tool, f"Submit the whole answer to: {task}", schema)
 
 
 def _give_up_tool(goal_tools: list[str]) -> Tool:
@@ -47,3 +104,29 @@ def _give_up_tool(goal_tools: list[str]) -> Tool:
     }
     description = "Give up a goal that cannot be achieved. This fails the whole turn."
     return Tool(GIVE_UP_TOOL, description, schema)
+
+
+def _named(tool: Tool) -> dict[str, Any]:
+    return {"name": tool.name, "description": tool.description}
+
+
+def _openai_function(tool: Tool) -> dict[str, Any]:
+    schema = tool.portable_schema
+    strict = schemas.is_closed(schema) and _within_openai_limits(schema)
+    parameters = schemas.all_required(schema) if strict else schema
+    return _named(tool) | {"parameters": parameters, "strict": strict}
+
+
+def _within_openai_limits(schema: Schema) -> bool:
+    depths, nodes = zip(*schemas.walk(schema), strict=True)
+    names = [
+        name for node in nodes for name in (*node.get("properties", ()), *node.get("$defs", ()))
+    ]
+    enums = [node["enum"] for node in nodes if "enum" in node]
+    return (
+        max(depths) <= 10
+        and len(names) <= 5_000
+        and sum(map(len, enums)) <= 1_000
+        and len(json.dumps([names, enums])) <= 120_000
+        and all(len(values) <= 250 or len(json.dumps(values)) <= 15_000 for values in enums)
+    )

@@ -1,6 +1,6 @@
 """A turn, as an agent sees it."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from typing import Any, Protocol, TypeAlias
 
 from goalstate.agents.tools import Tools
@@ -42,3 +42,4 @@ class Turn(Protocol):
 
 
 Agent: TypeAlias = Callable[[Any], object]
+AsyncAgent: TypeAlias = Callable[[Any], Awaitable[object]]

@@ -1,0 +1,96 @@
+"""Answer a model's tool calls: judge those of goals, and record the others as evidence."""
+
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from typing import Any
+
+from attrs import frozen
+from pydantic_core import from_json
+
+from goalstate.agents.prompts import newly_resolved
+from goalstate.agents.turn import Turn
+from goalstate.core.actions import GIVE_UP_TOOL
+from goalstate.goals.problems import choices
+from goalstate.limits import MAX_STEPS
+from goalstate.values import answer_text
+
+
+@frozen
+class Result:
+    """What to send the model as a tool call's result."""
+
+    text: str
+    is_error: bool = False
+
+
+def answer_calls(
+    turn: Turn, calls: Iterable[tuple[str, object]], functions: Mapping[str, Callable[..., Any]]
+) -> list[Result]:
+    """One result for each `(name, arguments)` of one model reply. `functions` are your tools."""
+    calls = list(calls)
+    judged = judge_calls(turn, calls)
+    return [judged.get(i) or _run(turn, *call, functions) for i, call in enumerate(calls)]
+
+
+def judge_calls(turn: Turn, calls: Iterable[tuple[str, object]]) -> dict[int, Result]:
+    """The results of the goals' calls in one model reply, by their positions in it.
+
+    Judge them before running the others, so that no answer cites a result it has not seen.
+    """
+    before, names = turn.state, tool_names(turn)
+    ours = {index: call for index, call in enumerate(calls) if call[0] in names}
+    verdicts = turn.call_many(ours.values()) if ours else []
+    news = newly_resolved(before, turn.state)
+    results = {}
+    for index, verdict in reversed([*zip(ours, verdicts, strict=True)]):
+        results[index] = Result("\n\n".join([verdict.feedback, *news]), not verdict.accepted)
+        news = []
+    return results
+
+
+def record_call(
+    turn: Turn, name: str, arguments: object, result: object, *, failed: bool = False
+) -> Result:
+    """Record a call of your own tool. The text that comes back tells the model its ordinal."""
+    ordinal = turn.record_tool(name, parsed(arguments), result, failed=failed)
+    return Result(cited(ordinal, answer_text(result), failed=failed), failed)
+
+
+def stop_looping(turn: Turn, steps: int = MAX_STEPS) -> None:
+    """Fail the turn at the step limit."""
+    turn.fail(f"the step limit was reached: {steps} model replies", code="step_limit")
+
+
+def tool_names(turn: Turn) -> list[str]:
+    goals = [goal.declared.tool for goal in turn.state.goals]
+    return [*goals, GIVE_UP_TOOL] if goals else []
+
+
+def cited(ordinal: int, text: str, *, failed: bool = False) -> str:
+    return f"Error in tool call {ordinal}: {text}" if failed else f"[tool call {ordinal}]\n{text}"
+
+
+def parsed(arguments: object) -> object:
+    """Arguments that came as JSON text, as data. Unparsable ones stay as they came."""
+    if isinstance(arguments, str):
+        with suppress(ValueError):
+            return from_json(arguments or "{}")
+    return arguments
+
+
+def _run(
+    turn: Turn, name: str, arguments: object, functions: Mapping[str, Callable[..., Any]]
+) -> Result:
+    given = parsed(arguments)
+    if name not in functions:
+        problem = f"there is no such tool. {choices(name, [*functions, *tool_names(turn)])}"
+    elif not isinstance(given, dict):
+        problem = "the arguments must be a JSON object"
+    else:
+        try:
+            result = functions[name](**given)
+        except Exception as error:  # the model chose the arguments, so it is the one to be told
+            problem = f"{type(error).__name__}: {error}"
+        else:
+            return record_call(turn, name, arguments, result)
+    return record_call(turn, name, arguments, problem, failed=True)

@@ -1,0 +1,103 @@
+"""A Pydantic AI agent as a goalstate agent."""
+
+import asyncio
+import re
+import sys
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from goalstate.agents.calls import parsed
+from goalstate.agents.messages import Called, Said, steps_of
+from goalstate.agents.event_loop import can_run_own_loop, wait_on_shared_loop
+from goalstate.agents.turn import Turn
+from goalstate.errors import InputError, needs_extra
+from goalstate.limits import MAX_STEPS
+
+with needs_extra("pydantic-ai"):
+    from pydantic_ai import Agent, UsageLimits
+    from pydantic_ai import messages as m
+    from pydantic_ai.agent import AbstractAgent
+    from pydantic_ai.capabilities import ReinjectSystemPrompt
+    from pydantic_ai.models import Model
+
+    from goalstate.agents.pydantic_ai_hooks import Caller, Referee
+
+
+class PydanticAgent:
+    """`options` go to `Agent.run`: `deps`, `model_settings`, `usage_limits` and so on."""
+
+    def __init__(
+        self,
+        agent: AbstractAgent[Any, Any],
+        *,
+        actor: str | None = None,
+        max_steps: int = MAX_STEPS,
+        **options: Any,
+    ) -> None:
+        if type(max_steps) is not int or max_steps < 1:
+            raise InputError(f"max_steps must be a whole number from 1, not {max_steps!r}")
+        self.agent = agent
+        self.max_steps = max_steps
+        self.options = options
+        model = options.get("model") or agent.model
+        self.actor = actor or agent.name or getattr(model, "model_id", model) or "pydantic-ai"
+
+    def __call__(self, turn: Turn) -> None:
+        if can_run_own_loop():  # the one that the caller's own `run_sync` calls use
+            self.agent.run_sync(**self.arguments(turn, _here))
+        else:
+            wait_on_shared_loop(self.agent.run(**self.arguments(turn, asyncio.to_thread)))
+
+    async def run_async(self, turn: Any) -> None:
+        """Work the awaitable turn of an `AsyncStore`."""
+        arguments = await asyncio.to_thread(self.arguments, turn.sync, asyncio.to_thread)
+        await self.agent.run(**arguments)
+
+    def arguments(self, turn: Turn, call: Caller) -> dict[str, Any]:
+        """For one `Agent.run`. `call` is how the run calls the turn, which blocks."""
+        *earlier, prompt = steps_of(turn)
+        assert isinstance(prompt, Said)
+        # A run that is given a history gets no system prompt unless it asks for one.
+        ours = [ReinjectSystemPrompt(), Referee(turn, call, self.max_steps)]
+        return {
+            # The turn's retry budget and step limit govern, not the framework's.
+            "retries": {"tools": sys.maxsize, "output": sys.maxsize},
+            "usage_limits": UsageLimits(request_limit=None),
+            "infer_name": False,
+            **self.options,
+            "user_prompt": prompt.text,
+            "message_history": [*self.options.get("message_history", ()), *_messages(earlier)],
+            "capabilities": [*self.options.get("capabilities", ()), *ours],
+        }
+
+
+def adapted(candidate: object) -> object:
+    """A Pydantic AI agent or model as a goalstate agent, and anything else as it is."""
+    if isinstance(candidate, Model):
+        candidate = Agent(candidate)
+    return PydanticAgent(candidate) if isinstance(candidate, AbstractAgent) else candidate
+
+
+async def _here(function: Any, /, *arguments: Any) -> Any:
+    return function(*arguments)
+
+
+def _messages(steps: Sequence[Said | Called]) -> Iterator[m.ModelMessage]:
+    for number, step in enumerate(steps):
+        if isinstance(step, Called):
+            yield from _call_messages(step, f"c{number:08d}")  # Mistral wants nine characters
+        elif step.role == "user":
+            yield m.ModelRequest([m.UserPromptPart(step.text)])
+        else:
+            yield m.ModelResponse([m.TextPart(step.text)])
+
+
+def _call_messages(call: Called, call_id: str) -> Iterator[m.ModelMessage]:
+    # Other agents may have recorded any name and any arguments.
+    name = re.sub("[^A-Za-z0-9_-]", "_", call.name)[:64] or "unnamed"
+    given = parsed(call.arguments)
+    arguments = given if isinstance(given, dict) else {"input": given}
+    yield m.ModelResponse([m.ToolCallPart(name, arguments, call_id)])
+    answer = m.ToolReturnPart(name, call.result.text, call_id)
+    answer.outcome = "failed" if call.result.is_error else "success"
+    yield m.ModelRequest([answer])

@@ -1,0 +1,178 @@
+"""The capability that holds one Pydantic AI run to its turn.
+
+It steps in around each model reply. The goals' calls are judged there, together and as they came,
+and their tools only hand back the verdicts. So the framework never parses or retries an answer.
+"""
+
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any, TypeAlias
+from uuid import uuid4
+
+from pydantic_ai import CallToolsNode, DeferredToolRequests, ModelRequestNode, RunContext, Tool
+from pydantic_ai import messages as m
+from pydantic_ai.capabilities import AbstractCapability
+from pydantic_ai.exceptions import ModelContextWindowExceededError, ToolFailed
+from pydantic_ai.result import FinalResult
+from pydantic_ai.toolsets import FunctionToolset
+from pydantic_graph import End
+
+from goalstate.agents.calls import Result, cited, judge_calls, parsed, stop_looping
+from goalstate.agents.turn import Turn
+from goalstate.core.lifecycle import TurnStatus
+from goalstate.errors import InputError
+from goalstate.values import answer_text
+
+Caller: TypeAlias = Callable[..., Awaitable[Any]]
+_Handler: TypeAlias = Callable[[Any], Awaitable[Any]]
+_USAGE = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens")
+_CUT_SHORT = ("length", "content_filter")
+
+
+class Referee(AbstractCapability[Any]):
+    def __init__(self, turn: Turn, call: Caller, max_steps: int) -> None:
+        self._turn, self._call, self._max_steps = turn, call, max_steps
+        self._instructions = turn.instructions if turn.state.goals else None
+        self._tools = {tool.name: tool for tool in turn.tools}
+        self._verdicts: dict[str | None, Result] = {}  # of the latest reply, by call id
+        self._call_ids: set[str] = set()
+        self._replies = 0
+        self._progress = (self._owed, 0)  # the goals owed, and since which reply
+
+    def get_instructions(self) -> str | None:
+        return self._instructions
+
+    def get_toolset(self) -> FunctionToolset[Any]:
+        return FunctionToolset(
+            [
+                Tool.from_schema(self._verdict, name, tool.description, tool.portable_schema, True)
+                for name, tool in self._tools.items()
+            ]
+        )
+
+    async def wrap_tool_validate(
+        self, ctx: RunContext[Any], *, call: m.ToolCallPart, args: Any, handler: _Handler, **_: Any
+    ) -> Any:
+        return {} if call.tool_name in self._tools else await handler(args)
+
+    async def wrap_node_run(self, ctx: RunContext[Any], *, node: Any, handler: _Handler) -> Any:
+        if isinstance(node, CallToolsNode):
+            following = await self._take_reply(ctx, node, handler)
+            await self._call(self._check_progress)
+        else:
+            following = await self._ask_model(node, handler)
+        # A reply that came too late is still recorded. Nothing more is asked for after it.
+        if isinstance(following, CallToolsNode) or self._turn.status is TurnStatus.OPEN:
+            return following
+        return End(FinalResult(None))
+
+    @property
+    def _owed(self) -> int:
+        return sum(goal.is_owed for goal in self._turn.state.goals)
+
+    async def _verdict(self, ctx: RunContext[Any], /) -> str:
+        verdict = self._verdicts[ctx.tool_call_id]
+        if verdict.is_error:
+            raise ToolFailed(verdict.text)
+        return verdict.text
+
+    async def _ask_model(self, node: Any, handler: _Handler) -> Any:
+        try:
+            return await handler(node)
+        except ModelContextWindowExceededError:
+            if not self._replies:  # not this model's doing, and a larger one may carry on
+                raise
+            reason = f"the model filled its context window in {self._replies} replies"
+            await self._call(lambda: self._turn.fail(reason, code="context_window"))
+            return None
+
+    async def _take_reply(
+        self, ctx: RunContext[Any], node: CallToolsNode[Any, Any], handler: _Handler
+    ) -> Any:
+        response = node.model_response
+        await self._call(self._judge, response)
+        is_silent = not (response.text or response.files or response.finish_reason in _CUT_SHORT)
+        if not response.tool_calls and (self._owed or is_silent):
+            return await self._stopped(response.text or "", End(FinalResult(None)))
+        try:
+            following = await handler(node)
+        except Exception as error:
+            await self._call(self._record_others, response, ctx.messages[-1].parts, error)
+            raise
+        if not isinstance(following, End):
+            await self._call(self._record_others, response, following.request.parts)
+            return following
+        await self._call(self._record_others, response, ctx.messages[-1].parts)
+        output = following.data.output
+        if isinstance(output, DeferredToolRequests):
+            raise InputError(
+                "the agent stopped for a deferred tool call; answer those within the run, with "
+                "Pydantic AI's HandleDeferredToolCalls capability"
+            )
+        return await self._stopped("" if output is None else answer_text(output), following)
+
+    async def _stopped(self, text: str, end: End[Any]) -> Any:
+        verdict = await self._call(self._turn.reply, text)
+        if verdict.accepted:
+            return end
+        return ModelRequestNode(m.ModelRequest([m.UserPromptPart(verdict.feedback)]))
+
+    def _judge(self, response: m.ModelResponse) -> None:
+        self._replies += 1
+        calls = response.tool_calls
+        for call in calls:
+            if call.tool_call_id in self._call_ids:  # providers reuse ids, and refuse them reused
+                call.tool_call_id = uuid4().hex[:9]
+            self._call_ids.add(call.tool_call_id)
+        self._turn.note("model", _model_note(response))
+        for hosted, returned in response.native_tool_calls:  # run by the provider, as a web search
+            self._turn.record_tool(hosted.tool_name, parsed(hosted.args), returned.content)
+        sent = [(call.tool_name, {} if call.args is None else call.args) for call in calls]
+        judged = judge_calls(self._turn, sent)
+        self._verdicts = {calls[index].tool_call_id: result for index, result in judged.items()}
+
+    def _record_others(
+        self, response: m.ModelResponse, parts: Sequence[object], error: Exception | None = None
+    ) -> None:
+        """Record the calls of the agent's own tools, and put each one's ordinal in its result."""
+        returns = {part.tool_call_id: part for part in parts if isinstance(part, m.ToolReturnPart)}
+        for call in response.tool_calls:
+            name, arguments, part = (
+                call.tool_name,
+                parsed(call.args),
+                returns.get(call.tool_call_id),
+            )
+            if name in self._tools:
+                continue
+            if part is None:
+                cause = f"{type(error).__name__}: {error}" if error else "it was deferred"
+                self._turn.record_tool(name, arguments, f"no result: {cause}", failed=True)
+                continue
+            failed, text = part.outcome != "success", part.model_response_str(wrap_if_error=False)
+            seen = [text, *map(_file_note, part.files)] if part.files else part.content
+            ordinal = self._turn.record_tool(name, arguments, seen, failed=failed)
+            if part.tool_kind is None:  # the framework reads back the results of its own kinds
+                text = cited(ordinal, text, failed=failed)
+                part.content = [text, *part.files] if part.files else text
+
+    def _check_progress(self) -> None:
+        self._turn.catch_up()
+        if self._owed < self._progress[0]:
+            self._progress = (self._owed, self._replies)
+        if self._replies - self._progress[1] >= self._max_steps:
+            stop_looping(self._turn, self._max_steps)
+
+
+def _model_note(response: m.ModelResponse) -> dict[str, Any]:
+    note = {
+        "model": response.model_name,
+        "provider": response.provider_name,
+        **{name: getattr(response.usage, name) for name in _USAGE},
+        "finish_reason": response.finish_reason,
+        "text": response.tool_calls and response.text,  # with no calls, it is the reply
+    }
+    return {name: value for name, value in note.items() if value}
+
+
+def _file_note(file: Any) -> dict[str, Any]:
+    """What names a file in a tool's result, without its bytes."""
+    return {name: getattr(file, name, None) for name in ("kind", "identifier", "url")}
