@@ -11,10 +11,14 @@ from pydantic_core import to_json
 from goalstate.errors import InputError
 from goalstate.limits import MAX_BYTES, MAX_DEPTH, MAX_ID_LENGTH
 
-_JSON_STRING = re.compile(r'"[^"\\]*+(?:\\.[^"\\]*+)*+"?', re.DOTALL)
+JSON_STRING = re.compile(r'"[^"\\]*+(?:\\.[^"\\]*+)*+"?', re.DOTALL)
 _NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
 _DEPTH_CHANGE = {ord("["): 1, ord("{"): 1, ord("]"): -1, ord("}"): -1}
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
+# Control characters but the line break, and the marks that reorder what is displayed.
+_ACTIVE = re.compile(
+    "[\x00-\x09\x0b-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]"
+)
 
 
 def check_id(field: str, value: object) -> str:
@@ -42,6 +46,11 @@ def check_text(field: str, value: object, *, blank: bool = False) -> str:
 def encodable(text: str) -> str:
     """The text, with any lone surrogate written as its escape, since UTF-8 has none."""
     return text if text.isascii() else text.encode(errors="backslashreplace").decode()
+
+
+def printable(recorded: str) -> str:
+    """The text, with whatever a terminal would act on written as its escape."""
+    return _ACTIVE.sub(lambda found: ascii(found[0])[1:-1], recorded)
 
 
 def answer_text(answer: object) -> str:
@@ -79,7 +88,7 @@ def too_deep(text: str) -> bool:
     """Whether JSON text nests past the limit, found without parsing it."""
     if text.count("{") + text.count("[") <= MAX_DEPTH:
         return False
-    brackets = _JSON_STRING.sub("", text).encode().translate(None, _NOT_BRACKETS)
+    brackets = JSON_STRING.sub("", text).encode().translate(None, _NOT_BRACKETS)
     return any(map(MAX_DEPTH.__lt__, accumulate(map(_DEPTH_CHANGE.__getitem__, brackets))))
 
 

@@ -70,7 +70,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     try:
         build_app(next(iter(arguments), None))(arguments, prog_name="goalstate")
     except (GoalstateError, OSError) as error:
-        from goalstate.cli.terminal import printable
+        from goalstate.values import printable
 
         print(f"goalstate: {printable(str(error))}", file=sys.stderr)
         sys.exit(1 if isinstance(error, DamagedLogError | GoalsFailedError) else 2)

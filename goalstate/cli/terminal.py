@@ -1,6 +1,5 @@
 """Drawing on a terminal. Recorded text gets there only through `text`, which defuses it."""
 
-import re
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -10,10 +9,8 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-# Control characters but the line break, and the marks that reorder what is displayed.
-_ACTIVE = re.compile(
-    "[\x00-\x09\x0b-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]"
-)
+from goalstate.values import printable
+
 _CHIPS = {
     "pending": ("○", "yellow"),
     "open": ("○", "yellow"),
@@ -28,10 +25,6 @@ _WIDTH_WHEN_PIPED = 160
 def console() -> Console:
     width = None if sys.stdout.isatty() else _WIDTH_WHEN_PIPED
     return Console(markup=False, emoji=False, highlight=False, width=width)
-
-
-def printable(recorded: str) -> str:
-    return _ACTIVE.sub(lambda found: ascii(found[0])[1:-1], recorded)
 
 
 def text(recorded: object, style: str = "") -> Text:
