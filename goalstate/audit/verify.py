@@ -1,4 +1,4 @@
-"""Verify a whole store, in flat memory."""
+"""Verify a whole store or bundle, in flat memory."""
 
 from collections.abc import Iterable, Iterator
 from hashlib import blake2b
@@ -6,20 +6,33 @@ from os import urandom
 
 from attrs import define, field
 
+from goalstate.audit import coverage, tree
 from goalstate.audit.chain import Fault, StreamCheck
+from goalstate.audit.coverage import Unproven
+from goalstate.audit.erasure import Erasure, erasure_of
+from goalstate.audit.notes import Checkpoint, PublicKey
 from goalstate.errors import DamagedLogError
 from goalstate.log.base import Log
 from goalstate.log.commits import Link, is_thread
 from goalstate.projections.links import Progress, by_stream
 from goalstate.values import encodable
 
-MAX_FAULTS = 1_000
+MAX_FAULTS = MAX_LISTED = 1_000
 _LINKS = "SELECT subject, stamp, stream, ref FROM goalstate_links"
 _BUCKETS = 4096
 
 CHAIN_ONLY = (
     "The chain is intact, which rules out damage and careless edits. Someone who can write to the "
     "database could still rewrite it whole or cut off its end; only a checkpoint shows that."
+)
+_WHOLE = "Nothing that the checkpoint covers was changed, moved or removed."
+_PART = (
+    "The proven commits are in the signed log, unchanged. A partial bundle cannot show that "
+    "nothing was left out: other threads, later commits or reviews."
+)
+_OWN = (
+    "The checkpoint is the one that came with it, which may not be the latest signed. "
+    "To rule out an older copy, give one that was kept elsewhere."
 )
 
 
@@ -29,6 +42,15 @@ class Verification:
     commits: int = 0
     threads: int = 0
     erased_threads: int = 0
+    erasures: list[Erasure] = field(factory=list)  # the first MAX_LISTED
+    # These five are set by a pass with a public key.
+    checkpoint: Checkpoint | None = None
+    signed_by: str | None = None
+    proven_commits: int = 0
+    newer_commits: int = 0  # the store's own records of checkpoints aside
+    unproven: list[Unproven] = field(
+        factory=list
+    )  # the first MAX_LISTED, erasures and reviews first
     established: str = CHAIN_ONLY  # what a pass shows, and what it does not
 
     @property
@@ -59,11 +81,18 @@ class _LinkSums:
             self.sums[hash(link[2]) % _BUCKETS] += sign * int.from_bytes(digest)
 
 
-def verify(log: Log, progress: Progress | None = None) -> Verification:
+def verify(
+    log: Log,
+    progress: Progress | None = None,
+    key: PublicKey | None = None,
+    checkpoint: Checkpoint | None = None,
+) -> Verification:
+    """With a key and no checkpoint, the store's own last one is used."""
     report = Verification()
     with log.snapshot():
         try:
             _verify(log, report, progress)
+            _verify_tree(log, report, key, checkpoint)
         except DamagedLogError as error:
             report.add([Fault("storage_damaged", str(error))])
     return report
@@ -78,10 +107,51 @@ def _verify(log: Log, report: Verification, progress: Progress | None) -> None:
         sums.add(check.links, 1)
         if check.fault:
             report.add([check.fault])
+        elif check.erased and len(report.erasures) < MAX_LISTED:
+            report.erasures += filter(None, [erasure_of(log, check.stream)])
     report.add(_storage_faults(log))
     sums.add(log.scan(_LINKS), -1)
     if buckets := {bucket for bucket, total in enumerate(sums.sums) if total}:
         report.add(_index_faults(log, buckets, {fault.stream for fault in report.problems}))
+
+
+def _verify_tree(
+    log: Log, report: Verification, key: PublicKey | None, given: Checkpoint | None
+) -> None:
+    checkpoint = given or tree.last_checkpoint(log)
+    if key and not checkpoint:
+        report.add(
+            [Fault("no_checkpoint", f"{log.name} holds no checkpoint, so nothing is signed")]
+        )
+    elif key and checkpoint and (forged := [*coverage.signature_faults(checkpoint, key)]):
+        report.add(forged)
+        return
+    # The commits that are newer than an old checkpoint are still held to the store's last.
+    own = tree.last_checkpoint(log) if given and not coverage.is_partial(log) else None
+    report.add(coverage.tree_faults(log, checkpoint))
+    if report.ok and own and own != checkpoint:
+        report.add(coverage.tree_faults(log, own))
+    if report.ok and key and checkpoint:
+        _count_proven(log, report, checkpoint)
+    if report.ok and key:
+        report.checkpoint, report.signed_by = checkpoint, key.label
+        scope = _PART if coverage.is_partial(log) else _WHOLE
+        report.established = scope if given else f"{scope} {_OWN}"
+
+
+def _count_proven(log: Log, report: Verification, checkpoint: Checkpoint) -> None:
+    weighty: list[Unproven] = []
+    others: list[Unproven] = []
+    for each in coverage.unproven(log, checkpoint):
+        report.newer_commits += each.commits
+        listed = weighty if each.erases or not is_thread(each.stream) else others
+        if len(listed) < MAX_LISTED:
+            listed.append(each)
+    report.unproven = (weighty + others)[:MAX_LISTED]
+    report.proven_commits = coverage.proven(log, checkpoint)
+    if coverage.is_partial(log) and not report.proven_commits:
+        message = "no commit in the bundle has a proof; ask for a new checkpoint and export"
+        report.add([Fault("nothing_proven", message)])
 
 
 def _storage_faults(log: Log) -> Iterator[Fault]:

@@ -1,27 +1,64 @@
 """Commands that check a store and mend its index."""
 
+from typing import Annotated
+
 import typer
 
+from goalstate.audit.chain import Fault
+from goalstate.audit.verify import Verification
 from goalstate.cli.options import DEFAULT_DB, Db, Json, print_json, to_change, to_read
-from goalstate.cli.terminal import console, line, progress
+from goalstate.cli.terminal import progress, say, when
+from goalstate.errors import DamagedLogError
+from goalstate.goals.problems import shorten
 from goalstate.store.store import Store
 
+_LISTED = 20
 
-def verify(db: Db = DEFAULT_DB, json: Json = False) -> None:
-    """Check every hash, transition and index. Exits 1 if anything is wrong."""
-    with to_read(db) as store, progress("Verifying", lambda: count_streams(store)) as advance:
-        report = store.verify(progress=advance)
+
+def verify(
+    checkpoint: Annotated[
+        str | None, typer.Option(metavar="FILE", help="A checkpoint that was kept elsewhere.")
+    ] = None,
+    public_key: Annotated[
+        str | None, typer.Option(metavar="NAME.pub", help="Check signatures with this key.")
+    ] = None,
+    db: Db = DEFAULT_DB,
+    json: Json = False,
+) -> None:
+    """Check every hash, transition and index, and a checkpoint. Exits 1 if anything is wrong."""
+    try:
+        with to_read(db) as store, progress("Verifying", lambda: count_streams(store)) as advance:
+            report = store.verify(advance, checkpoint=checkpoint, public_key=public_key)
+    except DamagedLogError as error:  # too damaged to open
+        report = Verification()
+        report.add([Fault("storage_damaged", str(error))])
     if json:
         print_json(report)
     elif report.ok:
-        erased = f", {report.erased_threads:,} erased" if report.erased_threads else ""
-        counts = f"{report.commits:,} commits in {report.threads:,} threads{erased}"
-        console().print(line(f"✓ Verified {counts}.", "green"), line(report.established), sep="\n")
+        _show_pass(report)
     else:
-        console().print(line(f"✗ Verification failed. Faults: {len(report.problems):,}", "red"))
+        say(f"✗ Verification failed. Faults: {len(report.problems):,}", "red")
         for fault in report.problems:
-            console().print(line(f"  {fault}"), soft_wrap=True)
+            say(f"  {fault}")
     raise typer.Exit(0 if report.ok else 1)
+
+
+def _show_pass(report: Verification) -> None:
+    erased = f", {report.erased_threads:,} erased" if report.erased_threads else ""
+    say(f"✓ Verified {report.commits:,} commits in {report.threads:,} threads{erased}.", "green")
+    for each in report.erasures[:_LISTED]:
+        by = f"{each.actor or 'an unnamed actor'} at {when(each.at)}"
+        say(f"  thread {each.thread_id} was erased by {by}: {shorten(each.reason, 200)}")
+    if report.checkpoint:
+        signed = f"a checkpoint of {report.checkpoint.size:,} commits, signed by {report.signed_by}"
+        say(f"Proven: {report.proven_commits:,} commits, by {signed}.", "green")
+        newer = f"Newer than the checkpoint: {report.newer_commits:,} commits"
+        say(newer + (", which are NOT proven." if report.unproven else "."))
+        for unproven in report.unproven[:_LISTED]:
+            say(f"  not proven: {unproven}", "yellow")
+    if max(len(report.erasures), len(report.unproven)) > _LISTED:
+        say("  --json lists more", "dim")
+    say(report.established)
 
 
 def rebuild(db: Db = DEFAULT_DB, json: Json = False) -> None:
@@ -33,7 +70,7 @@ def rebuild(db: Db = DEFAULT_DB, json: Json = False) -> None:
     if json:
         print_json({"streams": streams})
     else:
-        console().print(line(f"✓ Rebuilt the index from {streams:,} streams.", "green"))
+        say(f"✓ Rebuilt the index from {streams:,} streams.", "green")
 
 
 def count_streams(store: Store) -> int:

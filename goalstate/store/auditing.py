@@ -1,10 +1,24 @@
 """The store's methods for auditors."""
 
+from collections.abc import Iterable
+from contextlib import closing
+
+from goalstate.audit import checkpoints, erasure, importing, tree
+from goalstate.audit.erasure import Erasure
+from goalstate.audit.exporting import Exported, export
+from goalstate.audit.files import has_content, naming_errors, replacing
+from goalstate.audit.importing import Imported
+from goalstate.audit.notes import Checkpoint, PrivateKey, PublicKey
 from goalstate.audit.verify import Verification, verify
 from goalstate.audit.why import Why, explain
+from goalstate.core.actions import Cancel, Erase
+from goalstate.errors import ConflictError, InputError
+from goalstate.log.bundles import BundleLog, FilePath, open_bundle
+from goalstate.projections.forks import forks_of
 from goalstate.projections.links import Progress
+from goalstate.projections.threads import existing, load
 from goalstate.store.base import Moment, StoreBase, moment
-from goalstate.values import check_id
+from goalstate.values import check_id, check_text
 
 
 class Auditing(StoreBase):
@@ -13,5 +27,91 @@ class Auditing(StoreBase):
         subject = None if subject is None else check_id("the label", subject)
         return explain(self.log, check_id("dataset_id", dataset_id), subject, moment(at))
 
-    def verify(self, progress: Progress | None = None) -> Verification:
-        return verify(self.log, progress)
+    def verify(
+        self,
+        progress: Progress | None = None,
+        *,
+        checkpoint: FilePath | None = None,
+        public_key: FilePath | None = None,
+    ) -> Verification:
+        """With a public key, also against a checkpoint: the one given, or else the last here."""
+        if checkpoint is not None and public_key is None:
+            raise InputError("a checkpoint shows nothing without the public key that checks it")
+        key = None if public_key is None else PublicKey.load(public_key)
+        return verify(self.log, progress, key, _load(checkpoint))
+
+    def checkpoint(
+        self, key: FilePath, out: FilePath | None = None, *, actor: str | None = None
+    ) -> Checkpoint:
+        """Sign every commit so far. A checkpoint already at `out` is replaced only if extended."""
+        signer, now = PrivateKey.load(key), self.writer.clock()
+        actor = None if actor is None else check_id("actor", actor)
+        if out is None:
+            return checkpoints.take(self.log, signer, None, now, actor)
+        kept = Checkpoint.load(out) if has_content(out) else None
+        with replacing(out) as file:
+            signed = checkpoints.take(self.log, signer, kept, now, actor)
+            file.write(signed.note.encode())
+        return signed
+
+    def export(
+        self,
+        path: FilePath,
+        threads: Iterable[str] = (),
+        dataset: str | None = None,
+        *,
+        checkpoint: FilePath | None = None,
+        progress: Progress | None = None,
+    ) -> Exported:
+        """Write a bundle of these threads and of the dataset's or, with neither, of everything."""
+        named = [threads] if isinstance(threads, str) else threads
+        ids = [check_id("thread_id", each) for each in named]
+        dataset = None if dataset is None else check_id("dataset", dataset)
+        return export(self.log, path, ids, dataset, _load(checkpoint), progress)
+
+    def import_bundle(self, path: FilePath, progress: Progress | None = None) -> Imported:
+        """Add what this store lacks of a bundle, hashes unchanged: all of it, or nothing."""
+        with naming_errors("read", path):
+            bundle = open_bundle(path)
+        with closing(bundle):
+            importing.require_intact(bundle)
+            with self.log.transaction():
+                return importing.restore(self.log, bundle, progress)
+
+    def erase(
+        self, thread_id: str, *, reason: str, actor: str | None = None, forks: bool = False
+    ) -> list[Erasure]:
+        """Remove a closed thread's content for good. Its forks hold copies, so they must go too.
+
+        Returns its erasure, then those of its forks. A repeat records nothing, and finishes what
+        an interruption left undone.
+        """
+        reason, threads = check_text("reason", reason), [check_id("thread_id", thread_id)]
+        with self.log.transaction():
+            for each in threads:  # it grows by the forks found
+                state = existing(load(self.log, each, whole=True))
+                if each != thread_id and not state.erased:
+                    state = self.writer.write(state, Cancel("its original was erased"), actor).state
+                self.writer.write(state, Erase(reason), actor)
+                erasure.remove_bodies(self.log, each)
+                threads += [fork for fork in forks_of(self.log, each) if fork not in threads]
+                if len(threads) > 1 and not forks:
+                    raise ConflictError(
+                        f"nothing was erased: thread {thread_id} has forks that hold its content "
+                        f"({', '.join(threads[1:6])}). To erase them too, add --forks (forks=True)"
+                    )
+            erasure.scrub_after_commit(self.log)
+            return [*filter(None, (erasure.erasure_of(self.log, each) for each in threads))]
+
+    def rebuild(self, progress: Progress | None = None) -> None:
+        """Make every index again, from the log alone."""
+        super().rebuild(progress)
+        tree.rebuild(self.log)
+
+    def _opened(self) -> None:
+        if isinstance(self.log, BundleLog):
+            importing.derive(self.log)
+
+
+def _load(checkpoint: FilePath | None) -> Checkpoint | None:
+    return None if checkpoint is None else Checkpoint.load(checkpoint)

@@ -1,0 +1,93 @@
+"""Take a checkpoint: add the new commits to the tree, and sign its root.
+
+Old leaves are never computed again, and a root is signed only with a proof that it extends the last
+one. So no checkpoint can launder a change to what an earlier one covers. Reading the whole store to
+find such a change is needed only when the database's guards may have been lifted since.
+"""
+
+from goalstate.audit import tree
+from goalstate.audit.coverage import signature_faults
+from goalstate.audit.merkle import Frontier
+from goalstate.audit.notes import Checkpoint, PrivateKey
+from goalstate.audit.verify import verify
+from goalstate.core.events import CheckpointTaken
+from goalstate.errors import DamagedLogError, InputError
+from goalstate.log.base import Log
+from goalstate.log.commits import FORMAT, STORE_STREAM, Commit, Links, hash_of, seal
+
+_IN_TREE = """SELECT position FROM goalstate_commits JOIN goalstate_leaves USING (stream, version)
+    WHERE position IN ({})"""
+
+
+def take(
+    log: Log, key: PrivateKey, kept: Checkpoint | None, now: int, actor: str | None
+) -> Checkpoint:
+    """`kept` is an earlier checkpoint from outside the store, which it must also extend."""
+    if log.open_transaction():
+        raise InputError("a checkpoint is refused inside a transaction, which may yet roll back")
+    with log.transaction():  # a refusal here comes before the tree has grown
+        tree.lock(log)
+        _origin_if_consistent(log, key, kept)
+    _add_new_commits(log)
+    with log.transaction():
+        tree.lock(log)
+        origin, size = _origin_if_consistent(log, key, kept), tree.size_of(log)
+        signed = Checkpoint.sign(key, origin, size, Frontier.of(tree.nodes_of(log), 0, size).root)
+        taken = [CheckpointTaken(size, signed.note)]
+        commit, _ = seal(STORE_STREAM, log.head(STORE_STREAM), 0, now, "checkpoint", taken, actor)
+        log.append(commit, Links([], []))
+    return signed
+
+
+def _origin_if_consistent(log: Log, key: PrivateKey, kept: Checkpoint | None) -> str:
+    if last := tree.last_checkpoint(log):
+        origin = last.origin
+        for fault in signature_faults(last, key.public):
+            if fault.code != "wrong_key":  # keys may be changed
+                raise _refusal(log, fault)
+        if not tree.extends(log, last):
+            raise _refusal(log, "its tree does not extend its own last checkpoint")
+    else:
+        store_id = log.query("SELECT value FROM goalstate_meta WHERE name = 'store_id'")[0][0]
+        origin = f"goalstate/{FORMAT}/{store_id}"
+    if kept and kept.origin != origin:
+        raise InputError(f"the file holds a checkpoint of another log, {kept.origin}; it is kept")
+    if kept and not tree.extends(log, kept):
+        raise _refusal(log, f"it lacks, or differs from, the {kept.size:,} commits signed before")
+    return origin
+
+
+def _add_new_commits(log: Log) -> None:
+    mark = log.edit_mark()
+    saved = log.query("SELECT cursor FROM goalstate_cursors WHERE name = ?", (tree.CURSOR,))
+    seen, _, cursor = saved[0][0].partition(" ")
+    if seen != mark:
+        cursor = None
+        if problems := verify(log).problems:
+            raise _refusal(log, "; ".join(map(str, problems[:5])))
+    # Each batch is read and checked outside the lock, which leaves writers their turn.
+    while batch := log.read_new(cursor, tree.BATCH):
+        commits, cursor = [_checked(log, commit) for commit, _ in batch], batch[-1][1]
+        with log.transaction():
+            tree.lock(log)
+            sql = _IN_TREE.format(", ".join("?" * len(commits)))
+            known = {row[0] for row in log.query(sql, [commit.position for commit in commits])}
+            tree.grow(
+                log, [(c.stream, c.version, c.hash) for c in commits if c.position not in known]
+            )
+            log.execute(
+                "UPDATE goalstate_cursors SET cursor = ? WHERE name = ?",
+                [(f"{mark} {cursor}", tree.CURSOR)],
+            )
+        if len(batch) < tree.BATCH:
+            break
+
+
+def _checked(log: Log, commit: Commit) -> Commit:
+    if hash_of(commit) != commit.hash:
+        raise _refusal(log, f"{commit.place} does not match its hash")
+    return commit
+
+
+def _refusal(log: Log, cause: object) -> DamagedLogError:
+    return DamagedLogError(f"{log.name} is not what was written, so it was not signed: {cause}")

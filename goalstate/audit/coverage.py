@@ -1,0 +1,142 @@
+"""Hold a store or a bundle to a checkpoint.
+
+Nothing stored is trusted. The root is computed from the commits' own hashes, which the chain check
+ties to their content. The recorded order of leaves is only a hint: with a wrong one, the root is
+wrong. The stored nodes serve only to name a commit that changed.
+"""
+
+from collections.abc import Iterator
+
+from attrs import frozen
+
+from goalstate.audit import tree
+from goalstate.audit.chain import Fault
+from goalstate.audit.merkle import Frontier
+from goalstate.audit.notes import Checkpoint, PublicKey, open_note
+from goalstate.errors import InputError
+from goalstate.log.base import Log
+from goalstate.log.bundles import BundleLog
+from goalstate.log.commits import STORE_STREAM, is_thread
+from goalstate.values import encodable
+
+_LEAVES = """SELECT l.leaf, l.stream, l.version, c.hash, n.hash FROM goalstate_leaves l
+    LEFT JOIN goalstate_commits c ON c.stream = l.stream AND c.version = l.version
+    LEFT JOIN goalstate_nodes n ON n.level = 0 AND n.number = l.leaf ORDER BY l.leaf"""
+_NEWER = """SELECT stream, min(version), count(*), sum(CASE WHEN action = 'erase' THEN 1 ELSE 0 END)
+    FROM goalstate_commits c WHERE stream <> ? AND NOT EXISTS ({})
+    GROUP BY stream ORDER BY stream"""
+_IN_TREE = """SELECT 1 FROM goalstate_leaves l
+    WHERE l.stream = c.stream AND l.version = c.version AND l.leaf < ?"""
+_PROVEN = "SELECT 1 FROM proofs p WHERE p.stream = c.stream AND p.version >= c.version"
+
+
+@frozen
+class Unproven:
+    """The end of a stream that the checkpoint does not cover."""
+
+    stream: str
+    from_version: int
+    commits: int
+    erases: bool
+
+    def __str__(self) -> str:
+        last = self.from_version + self.commits - 1
+        span = f"commit {last}" if self.commits == 1 else f"commits {self.from_version} to {last}"
+        if not is_thread(self.stream):
+            return f"reviews of {self.stream.partition('/')[2]}, {span}"
+        return f"thread {self.stream}, {span}" + (", with its erasure" if self.erases else "")
+
+
+def is_partial(log: Log) -> bool:
+    return isinstance(log, BundleLog) and not log.header.whole
+
+
+def signature_faults(checkpoint: Checkpoint, key: PublicKey) -> Iterator[Fault]:
+    signers = open_note(checkpoint.note)[1]
+    if key.label not in signers:
+        message = f"the checkpoint is signed by {', '.join(signers)}, and not by {key.label}"
+        yield Fault("wrong_key", message)
+    elif not key.signed(checkpoint.note):
+        yield Fault("bad_signature", f"the checkpoint is not what {key.label} signed")
+
+
+def tree_faults(log: Log, checkpoint: Checkpoint | None) -> Iterator[Fault]:
+    if isinstance(log, BundleLog) and not log.header.whole:
+        return _proof_faults(log, checkpoint) if checkpoint else iter(())
+    return _leaf_faults(log, checkpoint)
+
+
+def proven(log: Log, checkpoint: Checkpoint) -> int:
+    if is_partial(log):
+        return int(
+            log.query(f"SELECT count(*) FROM goalstate_commits c WHERE EXISTS ({_PROVEN})")[0][0]
+        )
+    return checkpoint.size
+
+
+def unproven(log: Log, checkpoint: Checkpoint) -> Iterator[Unproven]:
+    """The records of checkpoints are left out: each is newer than the checkpoint it records."""
+    if is_partial(log):
+        rows = log.scan(_NEWER.format(_PROVEN), (STORE_STREAM,))
+    else:
+        rows = log.scan(_NEWER.format(_IN_TREE), (STORE_STREAM, checkpoint.size))
+    return (Unproven(stream, first, count, bool(erases)) for stream, first, count, erases in rows)
+
+
+def _leaf_faults(log: Log, checkpoint: Checkpoint | None) -> Iterator[Fault]:
+    edge, size = Frontier(), checkpoint.size if checkpoint else 0
+    root, named, in_order, node_sum = edge.root, False, True, 0
+    changed: list[Fault] = []
+    for leaf, stream, version, commit_hash, stored in log.scan(_LEAVES):
+        in_order = in_order and leaf == edge.size
+        where = (encodable(str(stream)), version)
+        if commit_hash is None:
+            named = True
+            yield Fault("commit_removed", "it was in the checkpointed log, and is gone", *where)
+        elif in_order and stored != tree.leaf_of(commit_hash) and len(changed) < 1_000:
+            changed.append(Fault("commit_rewritten", "it is not what was checkpointed", *where))
+        node_sum += sum(map(hash, edge.add(tree.leaf_of(commit_hash))))
+        if edge.size == size:
+            root = edge.root
+    if checkpoint and root != checkpoint.root_hash:
+        yield from changed
+        if edge.size < size or not (named or changed):
+            yield _contradiction(log, checkpoint, edge.size)
+    elif not named:
+        node_sum -= sum(map(hash, log.scan("SELECT level, number, hash FROM goalstate_nodes")))
+        if node_sum or not in_order:
+            message = "the stored Merkle tree does not match the commits; rebuild mends its nodes"
+            yield Fault("tree_mismatch", message)
+
+
+def _contradiction(log: Log, checkpoint: Checkpoint, leaves: int) -> Fault:
+    own = tree.last_checkpoint(log)
+    if own and own.origin != checkpoint.origin:
+        return Fault("wrong_log", f"the checkpoint is of {checkpoint.origin}, not {own.origin}")
+    if leaves < checkpoint.size:
+        return Fault(
+            "log_truncated",
+            f"the checkpoint covers {checkpoint.size:,} commits, and the tree here has {leaves:,}: "
+            "the log was cut short, or this is an older copy or another store",
+        )
+    return Fault(
+        "history_rewritten",
+        f"the first {checkpoint.size:,} commits do not have the checkpoint's root: "
+        "history was rewritten, and the stored tree with it",
+    )
+
+
+def _proof_faults(log: BundleLog, checkpoint: Checkpoint) -> Iterator[Fault]:
+    own = tree.last_checkpoint(log)
+    if own and own.origin == checkpoint.origin and own.size != checkpoint.size:
+        raise InputError(
+            f"the proofs in {log.name} lead to a checkpoint of {own.size:,} commits, and this one "
+            f"has {checkpoint.size:,}. Leave it out, or ask for an export with --checkpoint"
+        )
+    if own and own.origin != checkpoint.origin:
+        yield _contradiction(log, checkpoint, 0)
+        return
+    for stream, version, commit_hash, leaf, proof in log.proofs():
+        if not tree.is_proven(commit_hash, leaf, proof, checkpoint):
+            message = "it, or a commit before it, is not what was checkpointed: its proof fails"
+            yield Fault("commit_rewritten", message, stream, version)

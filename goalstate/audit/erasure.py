@@ -1,0 +1,57 @@
+"""The record of an erasure, and the removal of a thread's bodies."""
+
+from datetime import datetime
+from functools import partial
+
+from attrs import frozen
+
+from goalstate.core.events import ThreadErased
+from goalstate.errors import BusyError
+from goalstate.log.base import Log
+from goalstate.log.commits import Commit, read_events
+from goalstate.times import to_datetime
+
+
+@frozen
+class Erasure:
+    thread_id: str
+    reason: str
+    actor: str | None
+    at: datetime
+
+
+def erasure_in(commit: Commit) -> Erasure:
+    reason = "".join(e.reason for e in read_events(commit) if type(e) is ThreadErased)
+    return Erasure(commit.stream, reason, commit.actor, to_datetime(commit.at))
+
+
+def erasure_of(log: Log, thread_id: str) -> Erasure | None:
+    last = log.commits("WHERE stream = ? ORDER BY version DESC LIMIT 1", (thread_id,))
+    return erasure_in(last[0]) if last and last[0].action == "erase" else None
+
+
+def remove_bodies(log: Log, thread_id: str) -> None:
+    """In the transaction that records the erasure; the database refuses it in any other case."""
+    log.execute(
+        "UPDATE goalstate_commits SET body = NULL "
+        "WHERE stream = ? AND action <> 'erase' AND body IS NOT NULL",
+        [(thread_id,)],
+    )
+
+
+def scrub_after_commit(log: Log) -> None:
+    transaction = log.open_transaction()
+    assert transaction
+    # Once for a whole transaction of erasures, as it may rewrite the file.
+    if not any(getattr(each, "func", None) is _scrub for each in transaction.after_commit):
+        transaction.after_commit.append(partial(_scrub, log))
+
+
+def _scrub(log: Log) -> None:
+    try:
+        log.scrub()
+    except BusyError as error:
+        raise BusyError(
+            f"the erasure is recorded, but old bytes remain in {log.name} while another "
+            "connection uses it. Erase the thread again to finish"
+        ) from error

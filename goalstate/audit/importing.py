@@ -1,0 +1,130 @@
+"""Make a bundle readable as a store, and restore one into a store."""
+
+from contextlib import suppress
+from itertools import starmap
+
+from attrs import define, field
+
+from goalstate.audit import tree
+from goalstate.audit.erasure import erasure_of, remove_bodies, scrub_after_commit
+from goalstate.audit.merkle import Frontier
+from goalstate.audit.verify import verify
+from goalstate.errors import ConflictError, DamagedLogError
+from goalstate.log.base import ADD_LINK, SELECT_COMMITS, Log, VersionConflictError
+from goalstate.log.bundles import BundleLog
+from goalstate.log.commits import STORE_STREAM, Commit, Link, hash_of, is_thread, read_outcome
+from goalstate.projections.forks import forks_of, source_of
+from goalstate.projections.links import Progress, apply_links, by_stream, links_of
+from goalstate.values import check_id
+
+
+@define
+class Imported:
+    threads: int = 0  # that the store did not have
+    commits: int = 0  # added
+    known_commits: int = 0  # that the store already had
+    checkpoints: int = 0  # added
+    checkpoints_left_out: int = 0  # since the store has a tree of its own
+    erased: list[str] = field(factory=list)  # threads whose content the store had until now
+
+
+def derive(bundle: BundleLog) -> None:
+    """Build a bundle's index and tree. Damage is left for `verify` and `why` to name."""
+    damaged = False
+    with bundle.loading():
+        bundle.execute("DELETE FROM goalstate_links")
+        for stream in by_stream(bundle.scan_commits(), None):
+            links: set[Link] = set()
+            for commit in stream:
+                damaged = damaged or hash_of(commit) != commit.hash
+                with suppress(DamagedLogError):
+                    apply_links(links, links_of(commit, read_outcome(commit)))
+            bundle.execute(ADD_LINK, [link for link in links if abs(link[1]) < 2**63])
+        tree.plant(bundle)
+    if damaged:  # an edit may have taken a thread out of the index, and so out of an answer
+        warning = "This bundle was changed after its export; run `goalstate verify` on it."
+        bundle.caveat = f"{warning} {bundle.caveat or ''}".strip()
+
+
+def require_intact(bundle: BundleLog) -> None:
+    derive(bundle)
+    if problems := verify(bundle).problems:
+        listed = "; ".join(map(str, problems[:5]))
+        raise DamagedLogError(f"nothing was imported, as {bundle.name} is damaged: {listed}")
+
+
+def restore(log: Log, bundle: BundleLog, progress: Progress | None) -> Imported:
+    """Add what the store lacks of an intact bundle. Only in a transaction."""
+    report = Imported()
+    with bundle.snapshot():
+        takes_tree = _take_tree(log, bundle)
+        for commit in starmap(Commit, bundle.scan(f"{SELECT_COMMITS} ORDER BY position")):
+            if commit.stream == STORE_STREAM and not takes_tree:
+                known = log.read_one(commit.stream, commit.version)
+                report.checkpoints_left_out += not known or known.hash != commit.hash
+            else:
+                _restore(log, commit, report)
+            if progress:
+                progress(1)
+    for thread_id in report.erased:
+        _finish_erasure(log, thread_id)
+    return report
+
+
+def _restore(log: Log, commit: Commit, report: Imported) -> None:
+    if known := log.read_one(commit.stream, commit.version):
+        if known.hash != commit.hash:
+            raise ConflictError(
+                f"nothing was imported: {commit.place} differs from the one in {log.name}"
+            )
+        report.known_commits += 1  # and stays as it is, so what was erased does not come back
+        return
+    if starts := is_thread(commit.stream) and commit.version == 1:
+        _check_new_thread(log, commit)
+    try:
+        log.append(commit, links_of(commit, read_outcome(commit)))
+    except VersionConflictError:
+        raise ConflictError(
+            f"nothing was imported: {commit.place} has a key that {log.name} has used for "
+            "another write, or that thread is being written to now"
+        ) from None
+    report.commits += 1
+    report.threads += starts
+    report.checkpoints += commit.stream == STORE_STREAM
+    if commit.action == "erase" and (first := log.read_one(commit.stream, 1)) and first.body:
+        remove_bodies(log, commit.stream)
+        report.erased.append(commit.stream)
+
+
+def _check_new_thread(log: Log, first: Commit) -> None:
+    check_id("thread_id", first.stream)
+    original = source_of(first).get("fork_of") if first.body else None
+    if isinstance(original, str) and erasure_of(log, original):
+        raise ConflictError(
+            f"nothing was imported: thread {first.stream} is a fork of thread {original}, and "
+            f"would bring back content that was erased from {log.name}"
+        )
+
+
+def _finish_erasure(log: Log, thread_id: str) -> None:
+    if forks := forks_of(log, thread_id):
+        raise ConflictError(
+            f"nothing was imported: the bundle erases thread {thread_id}, whose content is also "
+            f"in its fork {forks[0]}; erase that first"
+        )
+    scrub_after_commit(log)
+
+
+def _take_tree(log: Log, bundle: BundleLog) -> bool:
+    """Carry a whole store's tree over, if the one here is its beginning. A store has one tree."""
+    if not bundle.header.whole or not tree.last_checkpoint(bundle):
+        return False
+    tree.lock(log)
+    head, size = log.head(STORE_STREAM), tree.size_of(log)
+    same = bundle.read_one(STORE_STREAM, head.version)
+    if head.hash != (same.hash if same else "") or size > tree.size_of(bundle):
+        return False
+    if Frontier.of(tree.nodes_of(log), 0, size).root != tree.root_of_commits(bundle, size):
+        return False
+    tree.grow(log, bundle.scan(f"{tree.LEAVES} WHERE l.leaf >= ? ORDER BY l.leaf", (size,)))
+    return True
