@@ -23,5 +23,5 @@ MAX_BATCH_BYTES = 1_500_000  # a Temporal batch's dataset ids and values, as JSO
 MAX_BATCH_CONCURRENCY = 1_000
 MAX_BATCH_MISSES = 500  # listed in a batch's result
 MAX_DOCUMENT_BYTES = 1024 * 1024  # a definition or a template, with its YAML aliases written out
-MAX_TABLE_BYTES = 64 * 1024 * 1024  # the rows of a batch
+MAX_BATCH_ROWS = 1_000_000
 MAX_JOBS = 64  # a batch's threads at work at once
