@@ -76,7 +76,7 @@ class Goal(BaseModel, Generic[AnswerT]):
         super().__pydantic_init_subclass__(**kwargs)
         for argument in cls.__pydantic_generic_metadata__["args"][:1]:
             if isinstance(argument, type):
-                if getattr(argument, "__pydantic_root_model__", True):
+                if getattr(argument, "__pydantic_root_model__", False):
                     raise DeclarationError("an answer is a pydantic model with named fields")
                 cls.answer_type = argument
         if "goal_type" in vars(cls):
