@@ -7,8 +7,8 @@ from typing import Self
 
 from goalstate.errors import ConflictError, InputError
 from goalstate.log.base import Log
+from goalstate.log.places import Place
 from goalstate.projections.feed import FeedEntry, read_page, resolve_cursor
-from goalstate.store.places import Place
 from goalstate.values import check_id
 
 POLL_SECONDS = 0.1

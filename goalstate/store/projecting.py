@@ -7,9 +7,9 @@ from typing import Any, NoReturn, TypeAlias
 
 from goalstate.errors import InputError
 from goalstate.log.base import Log
+from goalstate.log.places import Place
 from goalstate.projections.feed import START, FeedEntry, read_page
 from goalstate.store.feed import POLL_SECONDS, refuse_waiting_in_transaction
-from goalstate.store.places import Place
 from goalstate.values import check_id
 
 
