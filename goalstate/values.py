@@ -19,6 +19,8 @@ _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
 _ACTIVE = re.compile(
     "[\x00-\x09\x0b-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]"
 )
+# A subclass of `str`, such as an enum member, may print as one text and be stored as another.
+_exact = str.__str__
 
 
 def check_id(field: str, value: object) -> str:
@@ -29,7 +31,7 @@ def check_id(field: str, value: object) -> str:
         raise InputError(f"{field} must have 1 to {MAX_ID_LENGTH} characters, not {len(value)}")
     if value != value.strip() or (not value.isprintable() and _CONTROL.search(value)):
         raise InputError(f"{field} {value!r} has a control character, or a space at one end")
-    return value
+    return _exact(value)
 
 
 def check_text(field: str, value: object, *, blank: bool = False) -> str:
@@ -45,7 +47,7 @@ def check_text(field: str, value: object, *, blank: bool = False) -> str:
 
 def encodable(text: str) -> str:
     """The text, with any lone surrogate written as its escape, since UTF-8 has none."""
-    return text if text.isascii() else text.encode(errors="backslashreplace").decode()
+    return _exact(text) if text.isascii() else text.encode(errors="backslashreplace").decode()
 
 
 def printable(recorded: str) -> str:

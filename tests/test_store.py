@@ -3,6 +3,7 @@
 import pickle
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
+from enum import Enum
 
 import pytest
 from freezegun import freeze_time
@@ -278,3 +279,10 @@ def test_a_closed_store_says_so(store):
     store.close()
     with pytest.raises(StorageError, match="closed"):
         store.start("Hi")
+
+
+def test_a_subclass_of_str_is_recorded_as_its_text(store):
+    name = Enum("Name", {"BOT": "bot"}, type=str).BOT
+    thread = store.start(name, [summary(name, name=name)], thread_id=name, actor=name, key=name)
+    thread.cancel(name).turn.reply(name)
+    assert store.thread("bot").history()[0].actor == "bot" and store.verify().ok

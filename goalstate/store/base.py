@@ -100,7 +100,7 @@ class StoreBase:
     def thread_id_for(self, given: str | None) -> str:
         if given is None:  # ids that follow the clock keep inserts at one end of the index
             return f"th_{self.writer.clock() // 10**6:011x}{urandom(8).hex()}"
-        if not is_thread(check_id("thread_id", given)):
+        if not is_thread(given := check_id("thread_id", given)):
             raise InputError("thread_id must not start with $, which marks the store's own streams")
         return given
 

@@ -50,7 +50,7 @@ class Writer:
     ) -> Written:
         log, request = self.log, None
         if actor is not None:
-            check_id("actor", actor)
+            actor = check_id("actor", actor)
         if key is not None:
             starts = isinstance(action, OpenTurn) and action.start
             key = key_digest("" if starts else state.thread_id, check_id("key", key))
