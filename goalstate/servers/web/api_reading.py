@@ -1,0 +1,150 @@
+"""The API's reads. Docstrings here are the OpenAPI descriptions."""
+
+from typing import Annotated, Any, Literal
+
+from attrs import frozen
+from fastapi import APIRouter, Query, Response
+
+from goalstate.agents.tools import Tool
+from goalstate.audit.decision_rows import DecisionRow
+from goalstate.audit.statistics import Stats
+from goalstate.audit.why import DatasetRecord, Why, require_sound
+from goalstate.core.lifecycle import TurnStatus
+from goalstate.errors import InputError
+from goalstate.projections.datasets import Dataset
+from goalstate.projections.history import Entry
+from goalstate.servers.web import reading
+from goalstate.servers.web.exact_json import ExactJSON
+from goalstate.servers.web.shapes import shape
+from goalstate.servers.web.site import Id, Number, TheSite
+from goalstate.store.thread import AgentThread
+
+router = APIRouter()
+Limit = Annotated[int, Query(ge=1, le=1_000)]
+AsOf = Annotated[str | None, Query(description="ISO 8601 with an offset, or nanoseconds.")]
+
+
+@frozen
+class Task:
+    turn: int
+    instructions: str
+    tools: list[Tool]
+
+
+@frozen
+class TemplateInfo:
+    name: str
+    description: str
+    variables: dict[str, Any]  # a JSON Schema for each
+    required: list[str]
+
+
+@router.get("/threads", response_model=shape(reading.ThreadPage))
+def threads(
+    site: TheSite,
+    status: TurnStatus | None = None,
+    match: Id | None = None,
+    text: str | None = None,
+    before: Id | None = None,
+    limit: Limit = 50,
+) -> Response:
+    """A page of threads. `match` is the start of a thread's id, or a dataset's; `text` is words."""
+    if match and text:
+        raise InputError("give match or text, not both")
+    return ExactJSON(reading.thread_page(site.store, status, match, text, before, limit))
+
+
+@router.get("/thread", response_model=shape(AgentThread))
+def thread(site: TheSite, thread_id: Id, at: Number | None = None) -> Response:
+    """A thread now, or as of the entry numbered `at`."""
+    with site.store.log.snapshot():
+        return ExactJSON(reading.sound_thread(site.store, thread_id, at))
+
+
+@router.get("/history", response_model=shape(list[Entry]))
+def history(site: TheSite, thread_id: Id, after: Number = 0, limit: Limit = 1_000) -> Response:
+    """A thread's entries, from the one that follows the entry numbered `after`."""
+    with site.store.log.snapshot():
+        entries = reading.sound_thread(site.store, thread_id).history()
+    return ExactJSON(entries[after : after + limit])
+
+
+@router.get("/tools", response_model=shape(Task))
+def tools(site: TheSite, thread_id: Id, turn: Number | None = None) -> Response:
+    """What an agent needs to work a turn, by default the last."""
+    found = reading.turn_of(reading.sound_thread(site.store, thread_id), turn)
+    return ExactJSON(Task(found.number, found.instructions, found.tools))
+
+
+@router.get("/dataset", response_model=shape(Dataset))
+def dataset(site: TheSite, dataset_id: Id, as_of: AsOf = None) -> Response:
+    """A dataset's summary, tags and dataset events."""
+    with site.store.log.snapshot():
+        DatasetRecord(site.store.log, dataset_id).require_known()
+        return ExactJSON(site.store.dataset(dataset_id, as_of))
+
+
+@router.get("/collection", response_model=shape(reading.EventPage))
+def collection(
+    site: TheSite, collection_id: Id, start: str | None = None, limit: Limit = 1_000
+) -> Response:
+    """A page of a collection's events, those filed last first."""
+    return ExactJSON(reading.collection_page(site.store, collection_id, start, limit))
+
+
+@router.get("/why", response_model=shape(Why))
+def why(site: TheSite, dataset_id: Id, subject: Id | None = None, as_of: AsOf = None) -> Response:
+    """Explain a label, a dataset event given by its id or, with no subject, the summary."""
+    return ExactJSON(site.store.why(dataset_id, subject, as_of))
+
+
+@router.get("/why-goal", response_model=shape(Why))
+def why_goal(site: TheSite, thread_id: Id, goal: Number, turn: Number | None = None) -> Response:
+    """Explain one goal of a turn."""
+    found = reading.turn_of(site.store.thread(thread_id), turn)
+    return ExactJSON(reading.goal_of(found, goal).why())
+
+
+@router.get("/decisions", response_model=shape(list[DecisionRow]))
+def decisions(
+    site: TheSite,
+    dataset_id: Id | None = None,
+    label: Id | None = None,
+    current: bool | None = None,
+    reviewed: bool | None = None,
+    order: Literal["newest", "confidence"] = "newest",
+    after: str | None = None,
+    limit: Limit = 50,
+) -> Response:
+    """Label decisions. For more, pass the last one's `cursor` as `after`."""
+    rows = [
+        *site.store.decisions(
+            dataset=dataset_id, label=label, current=current, reviewed=reviewed,
+            order=order, after=after, limit=limit,
+        )
+    ]  # fmt: skip
+    for thread_id in {row.thread_id for row in rows}:
+        require_sound(site.store.log, thread_id)
+    return ExactJSON(rows)
+
+
+@router.get("/stats", response_model=shape(Stats))
+def stats(site: TheSite, since: AsOf = None, until: AsOf = None) -> Response:
+    """Outcomes by day, label rates, confidence and rejection reasons. It reads the whole log."""
+    return ExactJSON(site.store.stats(since=since, until=until))
+
+
+@router.get("/templates", response_model=shape(list[TemplateInfo]))
+def templates(site: TheSite) -> Response:
+    """The templates that can be launched."""
+    return ExactJSON(
+        [
+            TemplateInfo(
+                template.name,
+                template.description,
+                {name: each.schema for name, each in template.variables.items()},
+                [name for name, each in template.variables.items() if each.required],
+            )
+            for template in site.templates.values()
+        ]
+    )

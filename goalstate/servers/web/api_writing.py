@@ -1,0 +1,163 @@
+"""The API's writes. Docstrings here are the OpenAPI descriptions."""
+
+from typing import Annotated, Any
+
+from attrs import frozen
+from fastapi import APIRouter, Depends, Header, Response
+from pydantic import Field
+
+from goalstate.core.verdicts import Verdict
+from goalstate.errors import InputError
+from goalstate.goals.composition import Declarable
+from goalstate.goals.templates import Template
+from goalstate.projections.datasets import Review
+from goalstate.servers.web.exact_json import ExactJSON
+from goalstate.servers.web.reading import goal_of, turn_of
+from goalstate.servers.web.shapes import Body, read_body, shape, takes
+from goalstate.servers.web.site import Actor, BodyText, Id, Number, Site, TheSite
+from goalstate.store.thread import AgentThread
+from goalstate.store.turn import TurnHandle
+
+router = APIRouter()
+_AS_IT_CAME = "It is recorded as it came, and judged. One that is wrong gets a verdict too."
+_EXAMPLE_GOALS = [{"goal_type": "dataset_summary", "dataset_id": "ds_abc123"}]
+
+
+class _Opening(Body):
+    retry_budget: int = 3
+    deadline: int | str | None = Field(None, description="ISO 8601, or nanoseconds.")
+    run: bool = Field(False, description="Have the server's agent work the turn.")
+
+
+class NextTurn(_Opening):
+    message: str | None = None
+    goals: list[dict[str, Any]] = Field(
+        [], description="As in a template, with any definition inline.", examples=[_EXAMPLE_GOALS]
+    )
+
+
+class Start(NextTurn):
+    thread_id: str | None = None
+    metadata: dict[str, Any] | None = None
+
+
+class Launch(_Opening):
+    template: str
+    values: dict[str, Any] = {}
+    thread_id: str | None = None
+    metadata: dict[str, Any] | None = None
+
+
+class ToolRecord(Body):
+    name: str
+    arguments: Any = None
+    result: Any = None
+    failed: bool = False
+
+
+class Reply(Body):
+    text: str | None = None
+
+
+class Cancel(Body):
+    reason: str
+
+
+class Ruling(Body):
+    dataset_id: str
+    label: str
+    applies: bool | None = Field(description="null lifts the ruling.")
+    reason: str
+
+
+@frozen
+class Recorded:
+    ordinal: int
+
+
+def _turn(site: TheSite, actor: Actor, thread_id: Id, turn: Number | None = None) -> TurnHandle:
+    return turn_of(site.store.thread(thread_id), turn).acting_as(actor)
+
+
+TheTurn = Annotated[TurnHandle, Depends(_turn)]
+Key = Annotated[str | None, Header(alias="Idempotency-Key")]
+
+
+@router.post("/start", response_model=shape(AgentThread), openapi_extra=takes(Start))
+def start(site: TheSite, actor: Actor, text: BodyText, key: Key = None) -> Response:
+    """Start a thread with its first turn."""
+    body = read_body(Start, text)
+    thread = site.store.start(body.message, _goals(body), actor=actor, key=key, **_rest(site, body))
+    return _opened(site, thread, body)
+
+
+@router.post("/send", response_model=shape(AgentThread), openapi_extra=takes(NextTurn))
+def send(site: TheSite, actor: Actor, thread_id: Id, text: BodyText, key: Key = None) -> Response:
+    """Open a thread's next turn."""
+    body, thread = read_body(NextTurn, text), site.store.thread(thread_id)
+    thread.send_text(body.message, _goals(body), actor=actor, key=key, **_rest(site, body))
+    return _opened(site, thread, body)
+
+
+@router.post("/launch", response_model=shape(AgentThread), openapi_extra=takes(Launch))
+def launch(site: TheSite, actor: Actor, text: BodyText, key: Key = None) -> Response:
+    """Start a thread from one of the server's templates, given by name."""
+    body = read_body(Launch, text)
+    template = site.template(body.template)
+    thread = site.store.launch(template, body.values, actor=actor, key=key, **_rest(site, body))
+    return _opened(site, thread, body)
+
+
+@router.post("/submit", response_model=shape(Verdict), openapi_extra=takes(_AS_IT_CAME))
+def submit(turn: TheTurn, goal: Number, text: BodyText, key: Key = None) -> Response:
+    """Give the whole answer to a goal, counted from 0 in its turn."""
+    return ExactJSON(goal_of(turn, goal).submit(text, key=key))
+
+
+@router.post("/call", response_model=shape(Verdict), openapi_extra=takes(_AS_IT_CAME))
+def call(turn: TheTurn, tool: str, text: BodyText, key: Key = None) -> Response:
+    """Pass on a model's call of one of the turn's tools. The body is its arguments."""
+    return ExactJSON(turn.call(tool, text, key=key))
+
+
+@router.post("/record-tool", response_model=shape(Recorded), openapi_extra=takes(ToolRecord))
+def record_tool(turn: TheTurn, text: BodyText, key: Key = None) -> Response:
+    """Record a call of any other tool. Answers cite its ordinal as evidence."""
+    return ExactJSON(Recorded(turn.record_tool(**dict(read_body(ToolRecord, text)), key=key)))
+
+
+@router.post("/reply", response_model=shape(Verdict), openapi_extra=takes(Reply))
+def reply(turn: TheTurn, text: BodyText, key: Key = None) -> Response:
+    """The agent stops. With goals still pending, that is rejected."""
+    return ExactJSON(turn.reply(read_body(Reply, text).text, key=key))
+
+
+@router.post("/cancel", response_model=shape(AgentThread), openapi_extra=takes(Cancel))
+def cancel(site: TheSite, actor: Actor, thread_id: Id, text: BodyText, key: Key = None) -> Response:
+    """Cancel the open turn."""
+    reason = read_body(Cancel, text).reason
+    return ExactJSON(site.store.thread(thread_id).cancel(reason, actor=actor, key=key))
+
+
+@router.post("/review", response_model=shape(Review), openapi_extra=takes(Ruling))
+def review(site: TheSite, actor: Actor, text: BodyText, key: Key = None) -> Response:
+    """Rule that a label applies to a dataset or does not, or lift the ruling."""
+    return ExactJSON(site.store.review(**dict(read_body(Ruling, text)), reviewer=actor, key=key))
+
+
+def _goals(body: NextTurn) -> list[Declarable]:
+    # With no folder, a definition cannot be a file's path.
+    return Template("the request", goals=body.goals, folder=None).fill()[1] if body.goals else []
+
+
+def _rest(site: Site, body: _Opening) -> dict[str, Any]:
+    if body.run and site.agent is None:
+        raise InputError("run: this server has no agent")
+    passed_on = ("retry_budget", "deadline", "thread_id", "metadata")
+    return {name: value for name, value in body if name in passed_on}
+
+
+def _opened(site: Site, thread: AgentThread, body: _Opening) -> Response:
+    if body.run:
+        site.run_agent(thread)
+    return ExactJSON(thread)

@@ -1,0 +1,92 @@
+"""The geometry of plots. Templates draw them as SVG, with x in percent of the width."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from datetime import date, timedelta
+from typing import NamedTuple
+
+from goalstate.audit.statistics import Day
+from goalstate.projections.datasets import DatasetEvent
+from goalstate.times import to_iso
+
+_SECOND, _DAY = 10**9, 86_400 * 10**9
+_STEPS = sorted(
+    [digit * 10**power for power in range(10) for digit in (1, 2, 5)]
+    + [_SECOND * seconds for seconds in (10, 15, 30, 60, 120, 300, 600, 900, 1_800)]
+    + [_SECOND * 3_600 * hours for hours in (1, 2, 3, 6, 12)]
+    + [_DAY * digit * 10**power for power in range(6) for digit in (1, 2, 5)]
+)
+_TICKS = 6
+_SLOTS = 100  # across the axis; events that start in the same one share a mark
+_NARROWEST = 0.7  # percent
+_COLUMNS = (14, 60)  # of outcomes over time: the fewest and the most
+
+
+class Mark(NamedTuple):
+    x: float
+    width: float
+    events: list[DatasetEvent]  # by start time
+
+
+class Axis(NamedTuple):
+    ticks: list[tuple[float, str]]
+    lanes: dict[str, list[Mark]]  # by the events' name
+
+
+class Periods(NamedTuple):
+    days_each: int
+    columns: list[Day]  # each named for its first day
+
+
+def periods(days: Sequence[Day]) -> Periods:
+    """Equal periods up to the last day, the empty ones too, so that a gap looks like one."""
+    if not days:
+        return Periods(1, [])
+    last = date.fromisoformat(days[-1].day)
+    span = max((last - date.fromisoformat(days[0].day)).days + 1, _COLUMNS[0])
+    each = -(-span // _COLUMNS[1])
+    counts = [[0, 0] for _ in range(0, span, each)]
+    for day in days:
+        count = counts[(last - date.fromisoformat(day.day)).days // each]
+        count[:] = count[0] + day.achieved, count[1] + day.failed
+    columns = [
+        Day((last - timedelta(days=(back + 1) * each - 1)).isoformat(), *count)
+        for back, count in enumerate(counts)
+    ]
+    return Periods(each, columns[::-1])
+
+
+def by_time(events: Iterable[DatasetEvent]) -> list[DatasetEvent]:
+    return sorted(events, key=lambda event: (event.start_time, event.end_time))
+
+
+def time_axis(events: Sequence[DatasetEvent]) -> Axis | None:
+    """Of events that are in order `by_time`."""
+    if not events:
+        return None
+    first, last = events[0].start_time, max(event.end_time for event in events)
+    margin = (last - first) // 25 + 1 if last > first else _SECOND
+    first, last = first - margin, last + margin
+
+    def x(instant: int) -> float:
+        return round((instant - first) * 100 / (last - first), 2)
+
+    slots: dict[tuple[str, int], list[DatasetEvent]] = defaultdict(list)
+    for event in events:
+        slots[event.name, (event.start_time - first) * _SLOTS // (last - first)].append(event)
+    lanes: dict[str, list[Mark]] = defaultdict(list)
+    for (name, _), group in sorted(slots.items()):  # so a later mark lies on top of a long one
+        left, right = x(group[0].start_time), x(max(event.end_time for event in group))
+        lanes[name].append(Mark(left, round(max(right - left, _NARROWEST), 2), group))
+    step = next(step for step in _STEPS if step * _TICKS >= last - first)
+    ticks = range(first + -first % step, last + 1, step)
+    return Axis([(x(tick), _tick_label(tick, step, last - first)) for tick in ticks], dict(lanes))
+
+
+def _tick_label(instant: int, step: int, span: int) -> str:
+    day, _, time = to_iso(instant).removesuffix("Z").partition("T")
+    if step >= _DAY:
+        return day
+    if span >= _DAY:
+        return f"{day[5:]} {time[:5]}"
+    return time[:5] if step >= 60 * _SECOND else time

@@ -1,0 +1,109 @@
+"""HTML from the templates, which escape everything. Pages and reports share them.
+
+The stylesheet and the script are written into each page and named in the content security policy
+by their hashes, so a page loads nothing, and trusts nothing else on a site that mounts it.
+"""
+
+from base64 import b64encode
+from contextlib import suppress
+from datetime import datetime
+from hashlib import sha256
+from importlib.resources import files
+from typing import Any
+from urllib.parse import quote, urlencode
+
+import msgspec
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+
+from goalstate.core.events import plain
+from goalstate.goals.problems import shorten
+from goalstate.projections.narration import describe
+from goalstate.times import to_iso
+
+_STYLE, _SCRIPT, _ICON = (
+    (files("goalstate.servers.web") / "static" / name).read_text(encoding="utf-8")
+    for name in ("style.css", "thread.js", "icon.svg")
+)
+_UNITS = (("d", 86_400e9), ("h", 3_600e9), ("min", 60e9), ("s", 1e9), ("ms", 1e6), ("µs", 1e3))
+
+
+def _source(inline: str) -> str:
+    return f"'sha256-{b64encode(sha256(inline.encode()).digest()).decode()}'"
+
+
+REPORT_POLICY = f"default-src 'none'; style-src {_source(_STYLE)}; img-src data:; base-uri 'none'"
+PAGE_POLICY = (
+    f"{REPORT_POLICY}; script-src {_source(_SCRIPT)}; connect-src 'self'; form-action 'self'; "
+    "frame-ancestors 'none'"
+)
+
+
+def render(template: str, /, **context: Any) -> bytes:
+    return _templates.get_template(template).render(context).encode(errors="backslashreplace")
+
+
+def address(page: str, /, **query: object) -> str:
+    """Relative, so that it holds under any mount path. Ids go in the query: one may be `..`."""
+    given = {name: value for name, value in query.items() if value not in (None, "")}
+    return f"./{page}?{urlencode(given)}".removesuffix("?")
+
+
+def _link(page: str, /, **query: object) -> Markup:
+    return Markup(' href="{}"').format(address(page, **query))
+
+
+def _laid_out(value: object) -> str:
+    """Data, or text that is JSON, with indents. Numbers keep every digit."""
+    text = value if isinstance(value, str) else msgspec.json.encode(value).decode()
+    with suppress(msgspec.DecodeError, RecursionError):
+        return msgspec.json.format(text)
+    return text
+
+
+def _as_typed(value: object) -> str:
+    """A variable's value, as its form field holds it."""
+    return value if isinstance(value, str) else "" if value is None else _laid_out(value)
+
+
+def _duration(nanoseconds: int) -> str:
+    unit, size = next((each for each in _UNITS if nanoseconds >= each[1]), ("ns", 1))
+    return f"{round(nanoseconds / size, 2):g} {unit}" if nanoseconds else "an instant"
+
+
+def _when(moment: datetime) -> Markup:
+    shown = f"{moment:%Y-%m-%d %H:%M:%S} UTC"
+    return Markup('<time datetime="{}">{}</time>').format(moment.isoformat(), shown)
+
+
+_templates = Environment(
+    loader=PackageLoader("goalstate.servers.web"),
+    autoescape=True,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    auto_reload=False,
+)
+_templates.globals |= {
+    "style": Markup(_STYLE),
+    "script": Markup(_SCRIPT),
+    "icon": Markup(_ICON),
+    "icon_address": f"data:image/svg+xml,{quote(_ICON)}",
+    "address": address,
+    "link": _link,
+    "whole": False,  # a report cuts nothing short
+}
+_templates.filters |= {
+    "as_typed": _as_typed,
+    "counted": lambda number, noun: f"{number:,} {noun}{'' if number == 1 else 's'}",
+    "describe": describe,
+    "duration": _duration,
+    "iso": to_iso,
+    "laid_out": _laid_out,
+    "plain": plain,
+    "share": lambda part: f"{part:.0%}",
+    "shorten": shorten,
+    "when": _when,
+    "who": lambda actor: actor or "an unnamed actor",
+    "words": lambda name: str(name).replace("_", " "),
+}

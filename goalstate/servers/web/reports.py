@@ -1,0 +1,60 @@
+"""A dataset's or a thread's audit, as one HTML file that loads nothing and runs no script."""
+
+from collections.abc import Callable
+from hashlib import sha256
+from typing import Any
+
+from markupsafe import Markup
+
+from goalstate.audit.why import explain_all
+from goalstate.goals.datasets import GoalType
+from goalstate.servers.web import plots
+from goalstate.servers.web.reading import sound_thread
+from goalstate.servers.web.rendering import REPORT_POLICY, render
+from goalstate.store.store import Store
+from goalstate.times import to_datetime
+
+
+def thread_report(store: Store, thread_id: str) -> bytes:
+    with store.log.snapshot():
+        thread = sound_thread(store, thread_id)
+        return _report(store, thread_id, _no_link, thread=thread, entries=thread.history(), at=None)
+
+
+def dataset_report(store: Store, dataset_id: str) -> bytes:
+    """The dataset, then the why of its summary, its labels, and the goals that filed events."""
+    with store.log.snapshot():
+        whys, dataset = explain_all(store.log, dataset_id), store.dataset(dataset_id)
+        goal_whys = [
+            goal.why()
+            for thread_id in dict.fromkeys(event.thread_id for event in dataset.events)
+            for goal in store.thread(thread_id).goals
+            if goal.dataset_id == dataset_id
+            and goal.goal_type not in (GoalType.DATASET_SUMMARY, GoalType.DATASET_TRIAGE)
+        ]
+    chapters = {None, *(why.subject for why in whys[1:])}
+
+    def link(page: str, /, **query: Any) -> Markup:
+        within = page == "why" and query.get("subject") in chapters
+        return Markup(f' href="#{_anchor(query.get("subject"))}"' if within else "")
+
+    events = plots.by_time(dataset.events)
+    return _report(
+        store, dataset_id, link, thread=None, dataset=dataset, whys=whys, goal_whys=goal_whys,
+        events=events, axis=plots.time_axis(events), zoomed=False, anchor=_anchor,
+    )  # fmt: skip
+
+
+def _report(store: Store, subject: str, link: Callable[..., Markup], **context: Any) -> bytes:
+    return render(
+        "report.html", whole=True, policy=REPORT_POLICY, subject=subject, link=link,
+        written=to_datetime(store.writer.clock()), caveat=store.log.caveat, **context,
+    )  # fmt: skip
+
+
+def _no_link(page: str, /, **query: Any) -> Markup:
+    return Markup()
+
+
+def _anchor(label: str | None) -> str:
+    return "summary" if label is None else f"label-{sha256(label.encode()).hexdigest()[:12]}"

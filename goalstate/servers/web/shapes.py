@@ -1,0 +1,84 @@
+"""OpenAPI shapes. Those of responses are derived from the classes that `as_data` reads."""
+
+from functools import cache, reduce
+from operator import or_
+from types import UnionType
+from typing import Annotated, Any, TypeVar, get_args, get_origin, get_type_hints
+
+import attrs
+from pydantic import BaseModel, ConfigDict, StringConstraints, create_model
+
+from goalstate.goals.judging import parse
+from goalstate.goals.parameters import refuse
+from goalstate.store.goal import GoalHandle
+from goalstate.store.plain import field_names
+from goalstate.store.thread import AgentThread
+from goalstate.store.turn import TurnHandle
+
+BodyT = TypeVar("BodyT", bound=BaseModel)
+_HANDLES = {AgentThread: "Thread", TurnHandle: "Turn", GoalHandle: "Goal"}
+_TIMES = ("start_time", "end_time", "stamp")
+_Nanoseconds = Annotated[str, StringConstraints(pattern=r"^-?[0-9]+$")] | int | None
+
+
+class Body(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+
+class Cause(BaseModel):
+    code: str
+    message: str
+
+
+class Error(BaseModel):
+    error: Cause
+
+
+ERRORS: dict[int | str, dict[str, Any]] = {
+    "4XX": {"model": Error, "description": "Refused. Nothing was recorded."},
+    "5XX": {"model": Error, "description": "The store is busy, damaged or out of reach."},
+}
+
+
+def takes(body: type[BaseModel] | str) -> dict[str, Any]:
+    """The `openapi_extra` of a route that reads its own body: a model's, or any JSON."""
+    schema = {"description": body} if isinstance(body, str) else body.model_json_schema()
+    return {"requestBody": {"required": True, "content": {"application/json": {"schema": schema}}}}
+
+
+def read_body(model: type[BodyT], text: str) -> BodyT:
+    """By the parser of answers, for its limit on nesting and its wording."""
+    body, problems = parse(model, text)
+    refuse(problems)
+    assert isinstance(body, model)
+    return body
+
+
+@cache
+def shape(hint: Any) -> Any:
+    """The type, with a pydantic model in place of each of our classes within it."""
+    origin, parts = get_origin(hint), get_args(hint)
+    if origin is UnionType:
+        return reduce(or_, map(shape, parts))
+    if origin in (list, tuple):
+        return list.__class_getitem__(shape(parts[0]))
+    if origin in _HANDLES:
+        return shape(origin)
+    if hint not in _HANDLES and not (isinstance(hint, type) and attrs.has(hint)):
+        return hint
+    hints = {name: _hint_of(hint, name) for name in field_names(hint)}
+    if hint is GoalHandle:
+        hints |= {"declaration": Any, "result": Any}
+    # By alias, since a field may have the name of a model's own attribute, as `schema` does.
+    fields: dict[str, Any] = {f"{name}_": shape(each) for name, each in hints.items()}
+    config = ConfigDict(alias_generator=lambda name: name[:-1])
+    return create_model(_HANDLES.get(hint, hint.__name__), __config__=config, **fields)
+
+
+def _hint_of(cls: type, name: str) -> Any:
+    if name in _TIMES:
+        return _Nanoseconds
+    member = getattr(cls, name, None)
+    if isinstance(member, property):
+        return get_type_hints(member.fget)["return"]
+    return (get_type_hints(cls) if attrs.has(cls) else {"number": int, "index": int})[name]

@@ -1,0 +1,99 @@
+"""What one app serves, and the parts of a request that many routes take."""
+
+import logging
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from threading import Lock
+from typing import Annotated
+
+from fastapi import Depends, Query, Request
+from pydantic import AfterValidator
+
+from goalstate.agents.loading import resolve_agent
+from goalstate.errors import GoalsFailedError, GoalstateError, InputError, NotFoundError
+from goalstate.goals.problems import choices
+from goalstate.goals.templates import Template
+from goalstate.limits import MAX_ID_LENGTH
+from goalstate.store.store import Store
+from goalstate.store.thread import AgentThread
+from goalstate.values import check_id
+
+_AGENTS_AT_ONCE = 4
+_logger = logging.getLogger("goalstate.web")
+
+
+class Site:
+    def __init__(
+        self, store: Store, writable: bool, templates: Iterable[Template], agent: object
+    ) -> None:
+        self.store, self.writable = store, writable
+        self.templates: dict[str, Template] = {}
+        for template in templates:
+            if self.templates.setdefault(template.name, template) is not template:
+                raise InputError(f"two templates are named {template.name!r}")
+        self.agent = None if agent is None else resolve_agent(agent)
+        self.closing = False
+        self._pool = ThreadPoolExecutor(_AGENTS_AT_ONCE, "goalstate-agent")
+        self._running: set[tuple[str, int]] = set()
+        self._lock = Lock()
+
+    def template(self, name: str) -> Template:
+        """By name only, so that no request can name a file."""
+        if name not in self.templates:
+            raise NotFoundError(f"there is no template {name!r}. {choices(name, self.templates)}")
+        return self.templates[name]
+
+    def run_agent(self, thread: AgentThread) -> None:
+        """In the background, and once, however often a launch is repeated."""
+        turn = thread.thread_id, thread.turn.number
+        with self._lock:
+            if thread.status == "open" and turn not in self._running:
+                self._running.add(turn)
+                self._pool.submit(self._work, turn)
+
+    def close(self) -> None:
+        """End the streams and drop the agents' queue. Turns that it held stay open."""
+        self.closing = True
+        self._pool.shutdown(wait=False, cancel_futures=True)
+
+    def _work(self, turn: tuple[str, int]) -> None:
+        try:
+            thread = self.store.thread(turn[0])
+            if thread.turn.number == turn[1]:  # or else it was cancelled while it waited
+                thread.run(self.agent)
+        except GoalsFailedError:
+            pass  # the thread says so itself
+        except Exception as error:
+            _logger.exception("the agent stopped on thread %s", turn[0])
+            # Whoever is watching must see why nothing moves. Another's message may hold a secret.
+            said = str(error) if isinstance(error, GoalstateError) else "see the server's log"
+            with suppress(GoalstateError):
+                note = {"error": type(error).__name__, "message": said}
+                self.store.thread(turn[0]).turn.note("agent_stopped", note)
+        finally:
+            self._running.discard(turn)
+
+
+async def _site(request: Request) -> Site:
+    site: Site = request.app.state.site
+    return site
+
+
+async def _actor(request: Request) -> str:
+    return str(request.scope["goalstate.actor"])
+
+
+async def _text(request: Request) -> str:
+    return (await request.body()).decode(errors="backslashreplace")
+
+
+TheSite = Annotated[Site, Depends(_site)]
+Actor = Annotated[str, Depends(_actor)]
+BodyText = Annotated[str, Depends(_text)]
+Id = Annotated[
+    str,
+    Query(min_length=1, max_length=MAX_ID_LENGTH),
+    AfterValidator(lambda value: check_id("it", value)),
+]
+Number = Annotated[int, Query(ge=0, lt=2**31)]
