@@ -1,12 +1,13 @@
 import csv
 import io
 import random
+from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
 from itertools import count
 
 import pytest
 
-from goalstate import EffectRefusedError, InputError, Store
+from goalstate import DamagedLogError, EffectRefusedError, InputError, Store
 from goalstate.core.events import Origin
 from goalstate.projections import paging
 from tests.support import cli, decision, decisions, summary, triage, triaged
@@ -365,3 +366,48 @@ def test_the_commands(store, db):
 def test_a_question_creates_no_store(command, tmp_path):
     assert cli(command, "--db", tmp_path / "typo.db").status == 2
     assert not list(tmp_path.iterdir())
+
+
+def test_a_removed_body_does_not_pass_for_an_erasure(store, tamper):
+    triaged(store)
+    store.start(goals=[triage()]).cancel("No.")
+    tamper("UPDATE goalstate_commits SET body = NULL WHERE version = 2")
+    for ask in store.decisions, store.failures:
+        with pytest.raises(DamagedLogError, match="no erasure on record"):
+            list(ask())
+
+
+def test_a_bundle_answers_for_itself_and_says_so(store, tmp_path):
+    thread, bundle = triaged(store), tmp_path / "one.jsonl"
+    triaged(store, "other")
+    rule(store, "ds", "a", False)
+    store.export(bundle, threads=[thread.thread_id])
+    ran = cli("decisions", "--order", "confidence", "--db", bundle, "--json")
+    assert [row["ruling"] for row in ran.json] == [False, None, None]
+    assert "bundle" in ran.err
+    assert cli("stats", "--db", bundle, "--json").json["labels"][0]["overturn_rate"] == 1
+
+
+def test_the_remembered_order_follows_writes_erasures_and_rollbacks(store, monkeypatch):
+    def queue(**filters):
+        return [row.dataset_id for row in store.decisions(order="confidence", **filters)]
+
+    erased = said(store, "So.", "1", confidence=0.1)
+    said(store, "So.", "2", confidence=0.5)
+    assert queue() == ["1", "2"]
+    with pytest.raises(ZeroDivisionError), store.transaction():
+        said(store, "So.", "undone", confidence=0)
+        assert queue() == ["undone", "1", "2"]
+        raise ZeroDivisionError
+    said(store, "So.", "3", confidence=0.3)
+    store.erase(erased.thread_id, reason="Asked to.", actor="privacy")
+    assert queue() == queue(label="A") == queue(applies=False) == ["3", "2", "1"]
+    assert queue(label="b") == []
+    for number in range(30):
+        triaged(store, f"ds{number}")
+    with ThreadPoolExecutor(4) as pool:
+        assert [*pool.map(lambda _: queue(), range(4))] == [queue(since=START)] * 4
+    read, query = [], store.log.query
+    monkeypatch.setattr(store.log, "query", lambda *a: read.extend(rows := query(*a)) or rows)
+    assert queue(limit=1) == ["3"]
+    assert len(read) < 10

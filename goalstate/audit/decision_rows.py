@@ -8,17 +8,18 @@ import re
 from collections.abc import Iterator
 from datetime import datetime
 from functools import cached_property, lru_cache
-from typing import NamedTuple
 
-import msgspec
 from attrs import frozen
 
+from goalstate.audit.ranking import Key, ranking_of
+from goalstate.audit.said import Said, said_in
 from goalstate.audit.search import Words
+from goalstate.audit.why import require_sound
 from goalstate.core import events as e
 from goalstate.core.changes import Change
 from goalstate.errors import DamagedLogError
 from goalstate.log.base import Log
-from goalstate.log.commits import REVIEWS_PREFIX, Commit, read_events, read_outcome
+from goalstate.log.commits import REVIEWS_PREFIX, Commit, read_outcome
 from goalstate.projections.datasets import Review, reviews_of, rulings
 from goalstate.projections.forks import template_of
 from goalstate.projections.history import Entry, entries_of
@@ -34,7 +35,6 @@ from goalstate.projections.paging import (
 from goalstate.projections.stories import decider_of
 from goalstate.times import to_nanoseconds
 
-_UNKNOWN = 2.0  # sorts a decision that has no confidence after all that have one
 _LINKED = (
     "FROM goalstate_links l JOIN goalstate_commits c ON c.stream = l.stream AND c.version = l.ref"
 )
@@ -82,42 +82,11 @@ class DecisionFilter(Scope):
     current: bool | None
     reviewed: bool | None
 
-
-class Said(NamedTuple):
-    change: Change
-    label: str
-    applies: bool
-    confidence: float | None
-    justification: str | None
-
-
-class _Grounds(msgspec.Struct, gc=False):
-    label: str = ""
-    # A custom goal's findings may hold anything here.
-    confidence: object = None
-    justification: object = None
-
-
-class _Findings(msgspec.Struct, gc=False):
-    label_decisions: tuple[_Grounds, ...] = ()
-
-
-_read_findings = msgspec.json.Decoder(_Findings).decode
-_NO_GROUNDS = _Grounds()
-
-
-def said_in(commit: Commit) -> list[Said]:
-    """Labels and values come from the outcome, so an erased commit still has them."""
-    achieved = {each.goal: each for each in read_events(commit) if type(each) is e.GoalAchieved}
-    said = []
-    for change in read_outcome(commit).changes:
-        grounds = _grounds(commit, achieved.get(change.goal)) if change.tags else {}
-        for label, applies in change.tags.items():
-            given = grounds.get(label, _NO_GROUNDS)
-            sure, why = given.confidence, given.justification
-            confidence = float(sure) if isinstance(sure, float | int) and 0 <= sure <= 1 else None
-            said.append(Said(change, label, applies, confidence, why if type(why) is str else None))
-    return said
+    @property
+    def is_review_queue(self) -> bool:
+        """Whether it narrows by nothing but a label, `current` and `reviewed`."""
+        narrows = self.dataset, self.actor, self.template, self.applies, self.confidence, self.words
+        return narrows.count(None) == len(narrows) and (self.since, self.until) == (-END, END)
 
 
 def newest_decisions(log: Log, wanted: DecisionFilter, after: str | None) -> Iterator[DecisionRow]:
@@ -137,23 +106,31 @@ def least_confident(log: Log, wanted: DecisionFilter, after: str | None) -> Iter
     """Among equals, the oldest first."""
     seen = (-1.0, 0, 0) if after is None else key_of(after, tuple[float, int, int])
 
-    def keys() -> Iterator[tuple[float, int, int]]:
+    def keys() -> Iterator[Key]:
         for commit in _candidates(log, wanted, END):
             for number, said in enumerate(said_in(commit)):
-                confidence = _UNKNOWN if said.confidence is None else said.confidence
-                if (key := (confidence, commit.position, number)) > seen and _fits(said, wanted):
+                if (key := (said.rank, commit.position, number)) > seen and _fits(said, wanted):
                     yield key
 
     @lru_cache(maxsize=64)
     def decided_at(position: int) -> _Decided:
-        return _Decided(log, log.commits("WHERE position = ?", (position,))[0])
+        return _Decided(log, _commit_at(log, position))
 
-    def rows() -> Iterator[DecisionRow | None]:
-        for key in sorted_on_disk(keys(), width=3, keys=3):
+    def rows(ranked: Iterator[Key]) -> Iterator[DecisionRow | None]:
+        for key in ranked:
             decided = decided_at(key[1])
             yield decided.row(decided.said[key[2]], wanted, *key)
 
-    return filter(None, rows())
+    # What a transaction sees may yet be rolled back, so it must not be remembered.
+    if wanted.is_review_queue and not log.open_transaction():
+        return filter(None, rows(ranking_of(log).after(log, seen, wanted.label)))
+    return filter(None, rows(sorted_on_disk(keys(), width=3, keys=3)))
+
+
+def _commit_at(log: Log, position: int) -> Commit:
+    for commit in log.commits("WHERE position = ?", (position,)):
+        return commit
+    raise DamagedLogError(f"the commit at position {position} has gone from {log.name}")
 
 
 def _candidates(log: Log, wanted: DecisionFilter, start: int) -> Iterator[Commit]:
@@ -201,6 +178,8 @@ class _Decided:
         self._log, self._commit = log, commit
         self._standing: dict[int, tuple[set[str], dict[str, Review]]] = {}
         self.said = said_in(commit)
+        if commit.body is None:
+            require_sound(log, commit.stream)  # or a body that was removed would pass for erased
 
     def row(self, said: Said, wanted: DecisionFilter, *key: object) -> DecisionRow | None:
         commit, change, label = self._commit, said.change, said.label
@@ -245,18 +224,7 @@ class _Decided:
             )
         ):
             stamp, stream, position = later[0]
-            [commit] = self._log.commits("WHERE position = ?", (position,))
-            for other in read_outcome(commit).changes:
+            for other in read_outcome(_commit_at(self._log, position)).changes:
                 if (other.dataset, other.stamp) == (change.dataset, stamp):
                     labels -= other.tags.keys()
         return labels
-
-
-def _grounds(commit: Commit, event: e.GoalAchieved | None) -> dict[str, _Grounds]:
-    if event is None or commit.body is None:
-        return {}
-    try:
-        found = _read_findings(event.findings or event.result)
-    except ValueError as error:
-        raise DamagedLogError(f"{commit.place}: its result is unreadable ({error})") from None
-    return {each.label: each for each in found.label_decisions}

@@ -7,6 +7,7 @@ from datetime import datetime
 from attrs import frozen
 
 from goalstate.audit.decision_rows import Scope
+from goalstate.audit.why import require_sound
 from goalstate.core import events as e
 from goalstate.log.base import Log
 from goalstate.projections.forks import template_of
@@ -89,6 +90,8 @@ def _rows(log: Log, key: _TurnKey) -> Iterator[FailureRow]:
     events = [entry.event for entry in entries]
     if any(type(event) is e.TurnOpened and event.origin is not e.Origin.LIVE for event in events):
         return
+    if any(entry.erased for entry in entries):
+        require_sound(log, thread_id)  # or a body that was removed would pass for erased
     failures = {event.goal: event for event in events if type(event) is e.GoalFailed}
     template = template_of(log, thread_id)
     for declared in events:

@@ -6,7 +6,8 @@ from itertools import chain
 
 from attrs import frozen
 
-from goalstate.audit.decision_rows import Scope, said_in
+from goalstate.audit.decision_rows import Scope
+from goalstate.audit.said import said_in
 from goalstate.core import events as e
 from goalstate.log.base import Log
 from goalstate.log.commits import REVIEWS_PREFIX, Commit, is_thread, read_events, read_outcome

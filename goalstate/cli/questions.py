@@ -1,6 +1,8 @@
 """Commands that ask across the whole store."""
 
-from collections.abc import Callable, Iterable
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from enum import StrEnum
 from functools import partial
 from typing import Annotated, Any
@@ -17,6 +19,8 @@ from goalstate.cli.tables import print_csv, print_json_rows
 from goalstate.cli.terminal import console, line, progress, table, when
 from goalstate.errors import InputError
 from goalstate.goals.problems import shorten
+from goalstate.store.store import Store
+from goalstate.values import printable
 
 _PAGE = 50
 Csv = Annotated[bool, typer.Option("--csv", help="Print CSV, for spreadsheets.")]
@@ -84,7 +88,7 @@ def decisions(
     csv: Csv = False,
 ) -> None:
     """List and search label decisions."""
-    with to_read(db) as store:
+    with _asking(db) as store:
         ask = partial(
             store.decisions, dataset=dataset, label=label, applies=applies, text=text,
             min_confidence=min_confidence, max_confidence=max_confidence, actor=actor,
@@ -109,7 +113,7 @@ def failures(
     csv: Csv = False,
 ) -> None:
     """List the goals that failed, and why."""
-    with to_read(db) as store:
+    with _asking(db) as store:
         ask = partial(
             store.failures, dataset=dataset, goal_type=goal_type, code=code, actor=actor,
             template=template, since=since, until=until, after=after,
@@ -130,7 +134,7 @@ def stats(
 ) -> None:
     """Show label rates, outcomes, rejection reasons and how often reviewers overturn."""
     _one_format(json, csv)
-    with to_read(db) as store, progress("Counting", lambda: None) as advance:
+    with _asking(db) as store, progress("Counting", lambda: None) as advance:
         found = store.stats(template=template, since=since, until=until, progress=advance)
     if json:
         print_json(getattr(found, part) if part else found)
@@ -145,6 +149,14 @@ def stats(
             for row in getattr(found, each):
                 grid.add_row(*(_figure(*cell) for cell in attrs.asdict(row).items()))
             console().print("", Text(title, "bold"), grid if grid.rows else "None.", sep="\n")
+
+
+@contextmanager
+def _asking(db: str) -> Iterator[Store]:
+    with to_read(db) as store:
+        if store.log.caveat:
+            print(printable(store.log.caveat), file=sys.stderr)
+        yield store
 
 
 def _print_rows(

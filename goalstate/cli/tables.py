@@ -8,8 +8,8 @@ from collections.abc import Iterable
 
 import attrs
 
-from goalstate.cli.terminal import printable
 from goalstate.store.plain import as_data
+from goalstate.values import printable
 
 # Where a cell may begin: a spreadsheet set to semicolons splits there, and at line breaks, even
 # inside our quotes. Some also take the full-width signs for the start of a formula.

@@ -7,7 +7,7 @@ whoever consumes it may write meanwhile, and dropping it halfway leaves nothing 
 import sqlite3
 from base64 import urlsafe_b64decode, urlsafe_b64encode
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing
+from contextlib import closing, contextmanager
 from typing import Any, TypeVar
 
 import msgspec
@@ -25,10 +25,17 @@ def newest_commits(
     log: Log, where: str, parameters: Sequence[object] = (), start: int = END
 ) -> Iterator[Commit]:
     """Those that meet the condition, from the position `start` back."""
-    clause = f"WHERE {where} AND position <= ? ORDER BY position DESC LIMIT {BATCH}"
-    while batch := log.commits(clause, (*parameters, start)):
-        yield from batch
-        start = batch[-1].position - 1
+    # A range at a time. Given the condition and a LIMIT, PostgreSQL expects few matches, and
+    # reads the whole table for each batch.
+    floor = (
+        "SELECT position FROM goalstate_commits WHERE position <= ? "
+        f"ORDER BY position DESC LIMIT 1 OFFSET {BATCH}"
+    )
+    clause = f"WHERE {where} AND position <= ? AND position > ? ORDER BY position DESC"
+    while start > 0:
+        end = next((row[0] for row in log.query(floor, (start,))), 0)
+        yield from log.commits(clause, (*parameters, start, end))
+        start = end
 
 
 def turn_commits(log: Log, thread_id: str, turn: int, version: int = END) -> list[Commit]:
@@ -41,16 +48,26 @@ def turn_commits(log: Log, thread_id: str, turn: int, version: int = END) -> lis
     )
 
 
-def sorted_on_disk(rows: Iterable[Sequence[object]], *, width: int, keys: int) -> Iterator[Any]:
-    """The rows by their first `keys` columns, in flat memory: SQLite spills to a nameless file."""
-    columns = [f"c{number}" for number in range(width)]
+def scratch_database() -> sqlite3.Connection:
+    """It spills to a nameless file, which goes when it is closed."""
+    return sqlite3.connect("", check_same_thread=False)
+
+
+@contextmanager
+def scratch_errors() -> Iterator[None]:
     try:
-        with closing(sqlite3.connect("", check_same_thread=False)) as spool:
-            spool.execute(f"CREATE TABLE rows ({', '.join(columns)})")
-            spool.executemany(f"INSERT INTO rows VALUES ({', '.join('?' * width)})", rows)
-            yield from spool.execute(f"SELECT * FROM rows ORDER BY {', '.join(columns[:keys])}")
+        yield
     except sqlite3.Error as error:
         raise StorageError(f"cannot sort in the folder for temporary files: {error}") from error
+
+
+def sorted_on_disk(rows: Iterable[Sequence[object]], *, width: int, keys: int) -> Iterator[Any]:
+    """The rows by their first `keys` columns, in flat memory."""
+    columns = [f"c{number}" for number in range(width)]
+    with scratch_errors(), closing(scratch_database()) as spool:
+        spool.execute(f"CREATE TABLE rows ({', '.join(columns)})")
+        spool.executemany(f"INSERT INTO rows VALUES ({', '.join('?' * width)})", rows)
+        yield from spool.execute(f"SELECT * FROM rows ORDER BY {', '.join(columns[:keys])}")
 
 
 def cursor_of(*key: object) -> str:
