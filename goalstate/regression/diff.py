@@ -1,0 +1,138 @@
+"""Compare what agents decided on two sides: stores, bundles, threads or actors."""
+
+import os
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator
+from contextlib import ExitStack
+from typing import TypeAlias
+
+from attrs import asdict, frozen
+
+from goalstate.errors import InputError
+from goalstate.log.base import Log
+from goalstate.log.commits import Commit
+from goalstate.regression.diff_agreement import Agreement, LabelTally
+from goalstate.regression.diff_goals import pairs_of, rows_of
+from goalstate.regression.diff_pairs import Comparison, Difference, Kind, unpaired
+from goalstate.store.base import StoreBase
+from goalstate.store.store import Store
+from goalstate.store.thread import AgentThread
+
+Side: TypeAlias = StoreBase | AgentThread | str | os.PathLike[str]
+KEPT_REMARKS = 100  # of each kind: another model rewords every justification there is
+_REMARKS = {Kind.CONFIDENCE, Kind.RETRIES, Kind.REWORDED, Kind.ERASED}
+
+
+@frozen(kw_only=True)
+class Thresholds:
+    """How much change passes. By default, none."""
+
+    max_status_changes: int = 0
+    max_flips: int | None = None  # 0, unless `min_kappa` judges the flips
+    max_event_changes: int = 0
+    max_output_changes: int = 0
+    max_unpaired: int = 0  # goals and labels on one side only
+    min_overlap: float = 1  # a moved event that still overlaps this much is not a change
+    min_kappa: float | None = None  # for each label
+    max_confidence_drift: float | None = None  # for each label's average, up or down
+
+    def __attrs_post_init__(self) -> None:
+        for name, value in asdict(self).items():
+            low = -1 if name == "min_kappa" else 0
+            is_share = name in ("min_overlap", "min_kappa", "max_confidence_drift")
+            if value is None and name in ("max_flips", "min_kappa", "max_confidence_drift"):
+                continue
+            if is_share and not (type(value) in (int, float) and low <= value <= 1):
+                raise InputError(f"{name} must be a number from {low} to 1, not {value!r}")
+            if not is_share and not (type(value) is int and value >= 0):
+                raise InputError(f"{name} must be a whole number from 0, not {value!r}")
+
+
+@frozen
+class Diff:
+    ok: bool
+    breaches: list[str]  # each threshold that was passed
+    paired: int  # goals
+    counts: dict[str, int]  # by kind, remarks included
+    differences: list[Difference]  # all that can fail a diff
+    remarks: list[Difference]  # the first few of each kind that cannot
+    labels: list[Agreement]
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+
+def diff(
+    a: Side,
+    b: Side,
+    *,
+    a_actor: str | None = None,
+    b_actor: str | None = None,
+    thresholds: Thresholds | None = None,
+    ignore: Collection[str] = (),
+) -> Diff:
+    """`a` is the reference. A change in an output field named in `ignore` is only a remark."""
+    ignore = [ignore] if isinstance(ignore, str) else ignore
+    tallies: dict[str, LabelTally] = defaultdict(LabelTally)
+    counts: Counter[Kind] = Counter()
+    differences: list[Difference] = []
+    remarks: list[Difference] = []
+    paired = 0
+    with ExitStack() as opened:
+        sides = rows_of(*_opened(a, opened), 0, a_actor), rows_of(*_opened(b, opened), 1, b_actor)
+        for old, new in pairs_of(*sides):
+            if old and new:
+                paired += 1
+                found = list(Comparison(old, new, ignore, tallies).differences())
+            elif goal := old or new:
+                found = [unpaired(goal, Kind.ONLY_A if old else Kind.ONLY_B)]
+            for each in found:
+                counts[each.kind] += 1
+                if each.kind not in _REMARKS:
+                    differences.append(each)
+                elif counts[each.kind] <= KEPT_REMARKS:
+                    remarks.append(each)
+    if not paired and not differences:
+        raise InputError("neither side has a goal, so there is nothing to compare")
+    labels = [tally.agreement(label) for label, tally in sorted(tallies.items())]
+    breaches = list(_breaches(thresholds or Thresholds(), counts, differences, labels))
+    by_kind = {kind.value: counts[kind] for kind in Kind if counts[kind]}
+    return Diff(not breaches, breaches, paired, by_kind, differences, remarks, labels)
+
+
+def _opened(side: Side, opened: ExitStack) -> tuple[Log, list[Commit] | None]:
+    if isinstance(side, AgentThread):
+        last = side.refresh().history()[-1].seq  # it may be a thread's past
+        commits = side.log.read(side.thread_id)
+        return side.log, [commit for commit in commits if commit.seq <= last or side.erased]
+    if isinstance(side, str | os.PathLike):
+        side = opened.enter_context(Store(side, read_only=True))
+    if not isinstance(side, StoreBase):
+        raise InputError(f"a side is a store, a thread or a path, not {type(side).__name__}")
+    return side.log, None
+
+
+def _breaches(
+    allowed: Thresholds, counts: Counter[Kind], found: list[Difference], labels: list[Agreement]
+) -> Iterator[str]:
+    # Not `overlap < 1`: a nanosecond's move in a year-long event rounds to 1.
+    moves = (each.overlap or 0 for each in found if each.kind is Kind.EVENT_MOVED)
+    events = sum(allowed.min_overlap == 1 or share < allowed.min_overlap for share in moves)
+    events += counts[Kind.EVENT_GAINED] + counts[Kind.EVENT_LOST] + counts[Kind.EVENT_RETAGGED]
+    flips = allowed.max_flips or 0 if allowed.min_kappa is None else allowed.max_flips
+    for what, count, most in (
+        ("changed statuses", counts[Kind.STATUS], allowed.max_status_changes),
+        ("flipped labels", counts[Kind.FLIP], flips),
+        ("changed dataset events", events, allowed.max_event_changes),
+        ("changed outputs", counts[Kind.OUTPUT], allowed.max_output_changes),
+        ("on one side only", counts[Kind.ONLY_A] + counts[Kind.ONLY_B], allowed.max_unpaired),
+    ):
+        if most is not None and count > most:
+            yield f"{what}: {count:,}, with {most:,} allowed"
+    least, furthest = allowed.min_kappa, allowed.max_confidence_drift
+    for each in labels:
+        if least is not None and each.kappa is not None and each.kappa < least:
+            yield f"kappa of {each.label}: {each.kappa:.3f}, with at least {least:g} required"
+        # Rounded, since 0.8 - 0.7 is a little over 0.1 in binary.
+        if furthest is not None and abs(drift := round(each.confidence_drift or 0, 9)) > furthest:
+            yield f"confidence drift of {each.label}: {drift:+.3f}, with {furthest:g} allowed"
