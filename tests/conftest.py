@@ -10,6 +10,14 @@ from tests.servers.postgresql import Postgres, connect
 
 pytest_plugins = ["pytester"]
 
+# The agent frameworks would otherwise print banners and call home.
+os.environ.update(
+    PYDANTIC_AI_NO_BANNER="1",
+    PYDANTIC_AI_NO_VERSION_CHECK="1",
+    OPENAI_AGENTS_DISABLE_TRACING="1",
+    LANGSMITH_TRACING="false",
+)
+
 
 @pytest.fixture(autouse=True)
 def _no_ambient_settings(monkeypatch):
@@ -58,7 +66,7 @@ def tamper(db):
         from goalstate.log.postgres_statements import numbered
 
         with connect(db, cursor_factory=RawCursor) as connection:
-            connection.execute("SET session_replication_role = replica")
+            connection.execute("ALTER TABLE IF EXISTS goalstate_commits DISABLE TRIGGER USER")
             cursor = connection.execute(numbered(sql), parameters)
             return cursor.fetchall() if cursor.description else []
 

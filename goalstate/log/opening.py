@@ -6,7 +6,7 @@ import sqlite3
 import sys
 from typing import TYPE_CHECKING, Any, TypeAlias, Union
 
-from goalstate.errors import InputError, needs_extra
+from goalstate.errors import InputError, StorageError, needs_extra
 from goalstate.log.base import Log
 from goalstate.log.bundles import is_bundle, open_bundle
 from goalstate.log.sqlite import SqliteLog
@@ -32,9 +32,15 @@ def open_log(location: Location, *, read_only: bool, timeout: float) -> Log:
         return PostgresLog(parse_url(path), read_only=read_only, timeout=timeout)
     if not path or _NOT_A_PATH.search(path):
         raise InputError('a store is a file path, ":memory:" or a postgresql:// URL')
-    if path.lower().endswith(".jsonl") or is_bundle(path):
+    if path.lower().endswith(".jsonl"):
         return open_bundle(path)
-    return SqliteLog(path, read_only=read_only, timeout=timeout)
+    try:
+        return SqliteLog(path, read_only=read_only, timeout=timeout)
+    except StorageError:
+        # Not asked first: opening and closing a database file drops this process's locks on it.
+        if not is_bundle(path):
+            raise
+    return open_bundle(path)
 
 
 def _borrow(connection: object, read_only: bool) -> Log:

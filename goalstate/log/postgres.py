@@ -12,19 +12,16 @@ from psycopg import RawCursor
 from psycopg.pq import TransactionStatus
 from psycopg.rows import tuple_row
 from psycopg.sql import SQL, Identifier
-from psycopg_pool import PoolClosed, PoolTimeout
 
 from goalstate.errors import (
-    BusyError,
-    DamagedLogError,
     GoalstateError,
-    InputError,
     NotFoundError,
     StorageError,
 )
 from goalstate.log import postgres_feed
 from goalstate.log.base import Transaction, VersionConflictError, check_format
 from goalstate.log.commits import Commit, Links
+from goalstate.log.postgres_errors import not_connected, translated
 from goalstate.log.postgres_pool import Connection, PostgresPool
 from goalstate.log.postgres_schema import NOT_NEXT, creation_script
 from goalstate.log.postgres_statements import append_statement, numbered
@@ -39,21 +36,26 @@ _HAS_STORE = """SELECT 1 FROM pg_class c JOIN pg_namespace n ON n.oid = relnames
 _OTHER_TABLES = """SELECT 1 FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
     WHERE nspname = current_schema() AND relkind IN ('r', 'p', 'v', 'm', 'f')
     AND NOT EXISTS (SELECT FROM pg_depend WHERE objid = c.oid AND deptype = 'e') LIMIT 1"""
+# Changing a guard rewrites its row in the catalogue. The counts catch a superuser who bypassed it.
+_EDIT_MARK = """SELECT md5(concat_ws(' ', c.oid, relfilenode,
+    pg_stat_get_tuples_updated(c.oid), pg_stat_get_tuples_deleted(c.oid),
+    (SELECT string_agg(concat_ws(' ', t.xmin, p.xmin), ' ' ORDER BY t.oid)
+     FROM pg_trigger t JOIN pg_proc p ON p.oid = tgfoid WHERE tgrelid = c.oid)))
+    FROM pg_class c WHERE c.oid = 'goalstate_commits'::regclass"""
 _scans = count()
 
 
 class PostgresLog(SessionLog[Connection]):
     _driver_error = psycopg.Error
     _preamble: bytes | None = None  # settings that every transaction must repeat
+    _prepares: bool | None = None  # None leaves it to the connection
 
     def __init__(self, address: Address, *, read_only: bool = False, timeout: float = 30) -> None:
         super().__init__(address.name, read_only=read_only, timeout=timeout)
         try:
             self._pool = pool = PostgresPool(address, timeout, read_only=read_only)
         except psycopg.Error as error:
-            refused = "FATAL" in str(error) and "the database system is" not in str(error)
-            kind = StorageError if refused or "password" in str(error) else BusyError
-            raise kind(f"cannot connect to {self.name}: {_cause(error)}") from None
+            raise not_connected(error, self.name) from None  # its connection has the password
         self._preamble = pool.preamble
         try:
             self._prepare(address.schema)
@@ -109,10 +111,13 @@ class PostgresLog(SessionLog[Connection]):
             yield transaction
 
     def read_new(self, cursor: str | None, limit: int) -> list[tuple[Commit, str]]:
-        return postgres_feed.read_new(self, cursor, limit)
+        return postgres_feed.read_new(self, cursor, limit, self._settled())
 
     def end_cursor(self) -> str:
-        return postgres_feed.end_cursor(self)
+        return postgres_feed.end_cursor(self, self._settled())
+
+    def edit_mark(self) -> str:
+        return str(self.query(_EDIT_MARK)[0][0])
 
     def scrub(self) -> None:
         # VACUUM FULL would also drop the freed space, but it locks out every reader and writer.
@@ -123,9 +128,12 @@ class PostgresLog(SessionLog[Connection]):
         with self._holding(writes=False) as session, self._translating():
             _cursor(session.connection).execute(f"VACUUM {table}".encode())
 
+    def _settled(self) -> int:
+        return postgres_feed.settled(self, alone=not (self._current() or self.open_transaction()))
+
     def _rows(self, sql: bytes, values: Sequence[object], *, outside: bool = False) -> list[Any]:
         if not outside and (session := self._current()):
-            cursor = _cursor(session.connection).execute(sql, values)
+            cursor = _cursor(session.connection).execute(sql, values, prepare=self._prepares)
         else:
             connection = self._pool.take()
             try:
@@ -135,7 +143,7 @@ class PostgresLog(SessionLog[Connection]):
                         connection.execute(self._preamble)
                         cursor.execute(sql, values)
                 else:
-                    cursor.execute(sql, values)
+                    cursor.execute(sql, values, prepare=self._prepares)
             finally:
                 self._pool.give(connection)
         return cursor.fetchall() if cursor.rownumber is not None else []
@@ -184,42 +192,8 @@ class PostgresLog(SessionLog[Connection]):
         _cursor(connection).execute(creation_script(self._view_prefix))
 
     def _translated(self, error: psycopg.Error) -> GoalstateError:
-        state, name, cause = error.sqlstate or "", self.name, _cause(error)
-        if isinstance(error, PoolClosed):
-            return StorageError("the store is closed")
-        if isinstance(error, PoolTimeout):
-            return BusyError(
-                f"{name} is out of reach, or every connection to it is in use ({cause}); "
-                "nothing was recorded, so retry"
-            )
-        if state == "55P03":
-            return BusyError(
-                f"another writer held a lock in {name} for too long; nothing was recorded, so retry"
-            )
-        if state in ("40001", "40P01", "57014"):
-            return BusyError(
-                f"{name}: {cause}; nothing was recorded, so retry the whole transaction"
-            )
-        if state == "53100" and error.diag.severity_nonlocalized == "ERROR":
-            return StorageError(f"the disk under {name} is full; nothing was recorded")
-        if state in ("XX001", "XX002"):
-            return DamagedLogError(f"{name} is damaged: {cause}")
-        if error.diag.severity_nonlocalized in ("FATAL", "PANIC") or (
-            not state and isinstance(error, psycopg.OperationalError)
-        ):
-            return BusyError(
-                f"the connection to {name} was lost ({cause}). If this was a write, its outcome "
-                "is unknown: retry with the same key, and it is recorded once"
-            )
-        if not state and isinstance(error, psycopg.DataError):
-            return InputError(cause)
-        return StorageError(f"{name}: {cause}")
+        return translated(error, self.name)
 
 
 def _cursor(connection: Connection) -> RawCursor[Any]:
     return RawCursor(connection, row_factory=tuple_row)
-
-
-def _cause(error: psycopg.Error) -> str:
-    """Without the details, which can quote a whole row."""
-    return error.diag.message_primary or str(error).partition("\n")[0]

@@ -27,6 +27,8 @@ class _QuietLoan(Loan[Connection]):
 
 
 class BorrowedPostgresLog(Borrowing[Connection], PostgresLog):
+    _prepares = False  # their connection may pass through a pooler, and keeps no plan of ours
+
     def __init__(self, connection: Connection, *, read_only: bool) -> None:
         name = "the caller's PostgreSQL database"
         SessionLog.__init__(self, name, read_only=read_only, timeout=0)

@@ -45,9 +45,8 @@ SELECT position, next FROM (
 """
 
 
-def read_new(log: Log, cursor: str | None, limit: int) -> list[tuple[Commit, str]]:
+def read_new(log: Log, cursor: str | None, limit: int, settled: int) -> list[tuple[Commit, str]]:
     highest, gaps = _parse(cursor or "0")
-    settled = _settled(log)
     firsts, lasts = map(list, zip(*gaps, (highest + 1, 2**63 - 1), strict=True))
     found = []
     for row in log.query(_UNSEEN, (firsts, lasts, limit, limit)):
@@ -70,20 +69,20 @@ def read_new(log: Log, cursor: str | None, limit: int) -> list[tuple[Commit, str
     return found
 
 
-def end_cursor(log: Log) -> str:
-    settled = _settled(log)
+def end_cursor(log: Log, settled: int) -> str:
     *breaks, (highest, _) = log.query(_RUNS, (settled, settled))
     return _format(highest, [(before + 1, after - 1) for before, after in breaks])
 
 
-def _settled(log: Log) -> int:
-    [(standby, sees_latest, settled)] = log.query(_SETTLED)
+def settled(log: Log, *, alone: bool) -> int:
+    """The position up to which all is final. `alone`: each query is its own transaction."""
+    [(standby, read_committed, position)] = log.query(_SETTLED)
     if standby:
         raise StorageError(
             f"{log.name} is a standby, which cannot see open transactions; follow the primary"
         )
     # An older snapshot can miss a commit whose lock has gone, so it proves nothing.
-    return int(settled) if sees_latest else 0
+    return int(position) if alone or read_committed else 0
 
 
 def _parse(cursor: str) -> tuple[int, list[Gap]]:

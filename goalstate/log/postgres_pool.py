@@ -15,6 +15,8 @@ from goalstate.log.postgres_url import Address
 
 Connection = psycopg.Connection[Any]
 
+# freezegun moves our clock but not that of the pool's threads, so any real lifetime has passed.
+_FOREVER = 1e12
 _DEFAULTS = {
     "fallback_application_name": "goalstate",
     # So that a server which vanished without a word does not hold a writer for hours.
@@ -28,7 +30,7 @@ _DEFAULTS = {
 class PostgresPool:
     def __init__(self, address: Address, timeout: float, *, read_only: bool) -> None:
         self._address = address
-        self._timeout = max(timeout, 1)
+        self._timeout = max(timeout, 2)  # time to connect, however short the wait for locks
         self._parameters: dict[str, Any] = {
             "connect_timeout": ceil(self._timeout),
             **_DEFAULTS,
@@ -96,13 +98,19 @@ class PostgresPool:
                     max_size=self._address.pool_size,
                     timeout=self._timeout,
                     reconnect_timeout=self._timeout,
+                    max_lifetime=_FOREVER,
                     num_workers=1,
                     name="goalstate",
                     open=True,
                 )
-                self._close_pool = weakref.finalize(self, pool.close)
+                self._close_pool = weakref.finalize(self, _close, pool)
                 self._pool = pool
             return self._pool
+
+
+def _close(pool: ConnectionPool[Connection]) -> None:
+    pool._sched.enterabs(0, None)  # `close` stops it "now", which under freezegun is years away
+    pool.close()
 
 
 def _apply(connection: Connection, settings: bytes) -> None:
@@ -113,6 +121,9 @@ def _settings(schema: str | None, timeout: float, read_only: bool, *, local: boo
     settings = {
         "lock_timeout": str(min(max(ceil(timeout * 1000), 1), 2**31 - 1)),  # 0 would mean never
         "default_transaction_isolation": "read committed",
+        # A plan prepared while a table was small would go on reading all of it as it grew.
+        "enable_seqscan": "off",
+        "jit": "off",  # or the penalty on a scan that is needed would start the compiler
     }
     if schema:
         settings["search_path"] = sql.Identifier(schema).as_string()

@@ -58,7 +58,9 @@ CREATE UNIQUE INDEX goalstate_commits_stream ON goalstate_commits (stream, versi
 
 CREATE UNIQUE INDEX goalstate_commits_key ON goalstate_commits (key) WHERE key IS NOT NULL;
 
-CREATE FUNCTION goalstate_only_append() RETURNS trigger LANGUAGE plpgsql AS $$
+-- A guard keeps its plan, which must still be right once the table has grown.
+CREATE FUNCTION goalstate_only_append() RETURNS trigger LANGUAGE plpgsql
+SET enable_seqscan = off AS $$
 BEGIN
     -- The unique index refuses a second commit after the same one.
     IF EXISTS (SELECT FROM goalstate_commits
@@ -72,7 +74,8 @@ END $$;
 CREATE TRIGGER goalstate_only_append BEFORE INSERT ON goalstate_commits
 FOR EACH ROW WHEN (NEW.version <> 1) EXECUTE FUNCTION goalstate_only_append();
 
-CREATE FUNCTION goalstate_only_erase() RETURNS trigger LANGUAGE plpgsql AS $$
+CREATE FUNCTION goalstate_only_erase() RETURNS trigger LANGUAGE plpgsql
+SET enable_seqscan = off AS $$
 DECLARE
     erased record := OLD;
 BEGIN

@@ -33,7 +33,7 @@ def parse_url(url: str) -> Address:
     ours = {name: unquote(value) for name, value in _OURS.findall(rest)}
     parameters = None
     # libpq would take the tail of a password with a bare @ or / for a host, and then name it.
-    if "://" in url and not re.search("[@/].*@", rest):
+    if "://" in url and not re.search(r"([@/]|\?\w+=).*@", rest):
         with suppress(psycopg.Error, UnicodeError):  # raised outside, so that nothing is chained
             parameters = conninfo_to_dict("postgresql://" + _OURS.sub("", rest).rstrip("?&"))
     if parameters is None or not re.fullmatch(r"[\d,]*", str(parameters.get("port", ""))):

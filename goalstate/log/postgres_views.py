@@ -22,7 +22,10 @@ SELECT d.thread_id, d.turn, d.goal, d.data->>'goal_type' AS goal_type, d.data->>
        d.data->>'dataset' AS dataset_id, coalesce(substr(x.type, 6), 'pending') AS status,
        x.data->>'code' AS failure_code, x.data->>'reason' AS failure,
        d.actor AS declared_by, d.at AS declared_at, x.at AS ended_at,
-       d.data->'spec' AS spec, x.data->'result' AS result
+       d.data->'spec' AS spec, x.data->'result' AS result,
+       (SELECT coalesce(o.data->>'origin', 'live') FROM {prefix}events o
+        WHERE (o.thread_id, o.version) = (d.thread_id, d.version)
+        AND o.type = 'turn_opened') AS origin
 FROM {prefix}events d
 LEFT JOIN {prefix}events x ON (x.thread_id, x.turn, x.goal) = (d.thread_id, d.turn, d.goal)
      AND x.type IN ('goal_achieved', 'goal_failed')

@@ -81,6 +81,10 @@ class SqliteLog(SessionLog[sqlite3.Connection]):
                 row = re.match(r"row (\d+) missing from index goalstate_commits", report)
                 yield (self._position_of_row(int(row[1])) if row else None), report
 
+    def edit_mark(self) -> str:
+        # Lifting a guard, even to put it back, changes the schema.
+        return str(self.query("PRAGMA schema_version")[0][0])
+
     def scrub(self) -> None:
         # `secure_delete` would miss the copies that page splits leave behind; a rewrite does not.
         self.query("VACUUM")
@@ -114,13 +118,6 @@ class SqliteLog(SessionLog[sqlite3.Connection]):
         check_format(self.name, found[0][0] if found else None)
 
     def _create(self) -> None:
-        from goalstate.log.sqlite_schema import migrate
-
-        self._tune_new_file()
-        with self._creating() as session, self._translating():
-            migrate(session.connection, self._view_prefix)
-
-    def _tune_new_file(self) -> None:
         self.query(f"PRAGMA page_size={_PAGE_SIZE}")
         # Entering WAL mode can fail at once rather than wait, when workers start together.
         for tries_left in reversed(range(int(self._timeout * 100) + 1)):
@@ -131,6 +128,13 @@ class SqliteLog(SessionLog[sqlite3.Connection]):
                 if not tries_left:
                     raise
                 time.sleep(0.01)
+        self._migrate()
+
+    def _migrate(self) -> None:
+        from goalstate.log.sqlite_schema import migrate
+
+        with self._creating() as session, self._translating():
+            migrate(session.connection, self._view_prefix)
 
     def _store_all(self, batch: list[Write]) -> None:
         try:

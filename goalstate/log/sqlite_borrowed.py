@@ -54,8 +54,9 @@ class BorrowedSqliteLog(Borrowing[sqlite3.Connection], SqliteLog):
     def _open_theirs(self) -> None:
         self._start(self._pool.connection, writes=True)
 
-    def _tune_new_file(self) -> None:
-        """The file's settings are its owner's."""
+    def _create(self) -> None:
+        with self._plain_rows():
+            self._migrate()
 
     def _drop_half_write(self, connection: sqlite3.Connection) -> None:
         """The savepoint around the append does it."""

@@ -1,12 +1,15 @@
 """Views for auditors. They use only SQLite's own functions, so any client can read them."""
 
-_EVENTS = """
+# `json_extract` ends a string at NUL, so NUL shows as U+FFFD. An escaped backslash is respelled
+# meanwhile, or the text after it could be taken for that escape.
+_EVENTS = r"""
 SELECT c.stream AS thread_id, c.seq + e.key AS seq, c.turn, c.version,
        json_extract(e.value, '$.type') AS type, json_extract(e.value, '$.goal') AS goal,
        strftime('%Y-%m-%dT%H:%M:%S', c.at / 1000000000, 'unixepoch')
            || printf('.%06dZ', c.at % 1000000000 / 1000) AS at,
        c.at AS at_ns, c.actor, c.body IS NULL AS erased, e.value AS data
-FROM goalstate_commits c, json_each(coalesce(c.body, c.outcome), '$.events') e
+FROM goalstate_commits c, json_each(replace(replace(replace(coalesce(c.body, c.outcome),
+     '\\', '\u005c'), '\u0000', '\ufffd'), '\u005c', '\\'), '$.events') e
 """
 
 _GOALS = """
@@ -17,7 +20,10 @@ SELECT d.thread_id, d.turn, d.goal, json_extract(d.data, '$.goal_type') AS goal_
        (SELECT json_extract(x.data, '$.reason') {ending}) AS failure,
        d.actor AS declared_by, d.at AS declared_at, (SELECT x.at {ending}) AS ended_at,
        json_extract(d.data, '$.spec') AS spec,
-       (SELECT json_extract(x.data, '$.result') {ending}) AS result
+       (SELECT json_extract(x.data, '$.result') {ending}) AS result,
+       (SELECT coalesce(json_extract(x.data, '$.origin'), 'live') FROM {prefix}events x
+        WHERE x.thread_id = d.thread_id AND x.version = d.version
+        AND x.type = 'turn_opened') AS origin
 FROM {prefix}events d WHERE d.type = 'goal_declared'
 """.replace(
     "{ending}",

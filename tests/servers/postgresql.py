@@ -33,14 +33,14 @@ def connect(url, **options):
 class _Server:
     stop_signal = signal.SIGQUIT
 
-    def __init__(self, password):
+    def __init__(self, password, wrapper=()):
         self.password = password
         self.port = None
         self.process = None
         # Not under pytest's folder, which only its owner can enter.
         self.folder = Path(tempfile.mkdtemp(prefix="goalstate-server-"))
-        self.user = {}
-        if hasattr(os, "geteuid") and os.geteuid() == 0:  # neither server runs as root
+        self.user, self.wrapper = {}, wrapper
+        if not wrapper and hasattr(os, "geteuid") and os.geteuid() == 0:  # neither runs as root
             import pwd
 
             nobody = pwd.getpwnam("nobody")
@@ -77,7 +77,11 @@ class _Server:
         tether = ["setpriv", "--pdeathsig", "QUIT"] if shutil.which("setpriv") else []
         with open(self.folder / "log", "ab") as log:
             self.process = subprocess.Popen(
-                [*tether, *self.command()], stdout=log, stderr=log, cwd=self.folder, **self.user
+                [*self.wrapper, *tether, *self.command()],
+                stdout=log,
+                stderr=log,
+                cwd=self.folder,
+                **self.user,
             )
         deadline = time.monotonic() + 120
         while self.process.poll() is None and time.monotonic() < deadline:
@@ -98,12 +102,12 @@ class Postgres(_Server):
     """`stop()` is a crash, from which `start()` recovers; `stop(signal.SIGINT)` is a shutdown.
 
     Without `fsync`, commits outlive the server's processes but not the machine.
+    `wrapper` is a command that runs the server as some user other than root.
     """
 
     def __init__(self, *, wrapper=(), **settings):
         self.binary = program("postgres")
-        super().__init__(token_hex(8))
-        self.wrapper = wrapper
+        super().__init__(token_hex(8), wrapper)
         self.settings = {
             "listen_addresses": "127.0.0.1",
             "unix_socket_directories": "",
@@ -118,13 +122,16 @@ class Postgres(_Server):
         # md5, because SCRAM spends milliseconds on every connection.
         options = "-D data -U postgres -A md5 --pwfile password -E UTF8 --no-locale --no-sync"
         ran = subprocess.run(
-            [program("initdb"), *options.split()], cwd=self.folder, capture_output=True, **self.user
+            [*self.wrapper, program("initdb"), *options.split()],
+            cwd=self.folder,
+            capture_output=True,
+            **self.user,
         )
         assert ran.returncode == 0, ran.stderr
 
     def command(self):
         settings = [f"--{name}={value}" for name, value in self.settings.items()]
-        return [*self.wrapper, self.binary, "-D", "data", f"--port={self.port}", *settings]
+        return [self.binary, "-D", "data", f"--port={self.port}", *settings]
 
     def run(self, sql, database="postgres"):
         with connect(self.url(database)) as connection:
