@@ -245,6 +245,7 @@ def test_newer_commits_and_an_auditors_own_checkpoint(source, keys, out):
     assert source.export(out, dataset="ds", checkpoint=keys.note).newer_commits == 2
     report = verified(out, checkpoint=keys.note, public_key=keys.public)
     assert [*map(str, report.unproven)] == ["reviews of ds, commit 2", "thread t2, commit 2"]
+    assert "does not cover all of it" in cli("why", "ds", "a", "--db", out, "--json").json["caveat"]
 
 
 def test_a_part_of_a_bundle_keeps_its_proofs(source, keys, out, tmp_path):

@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from goalstate import InputError, Store
-from goalstate.audit import tree
+from goalstate.audit import checkpoints, tree
 from goalstate.audit.notes import keygen
 from tests.proof_support import faults, keys  # noqa: F401
 from tests.support import cli, triaged
@@ -82,6 +82,7 @@ def test_checkpoints_taken_at_once_beside_writers(store, db, keys, tmp_path, mon
 
 def test_writers_get_in_between_batches_and_an_interruption_loses_nothing(store, keys, monkeypatch):
     monkeypatch.setattr(tree, "BATCH", 2)
+    monkeypatch.setattr(checkpoints, "_PAGE", 2)
     for _ in range(4):
         triaged(store)
     read_new, calls = store.log.read_new, []
@@ -99,7 +100,7 @@ def test_writers_get_in_between_batches_and_an_interruption_loses_nothing(store,
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(store.log, "read_new", interrupted)
         store.checkpoint(keys.private, keys.note)
-    assert not keys.note.exists() and store.verify().ok
+    assert tree.size_of(store.log) == 4 and not keys.note.exists() and store.verify().ok
     assert store.checkpoint(keys.private).size == 14
     assert store.verify(public_key=keys.public).newer_commits == 0
 

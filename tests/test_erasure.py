@@ -61,7 +61,7 @@ def test_content_goes_and_outcomes_stay(store, db, keys):
     why = store.why("ds", "a")
     assert (why.applied, why.justification, why.erasures[0].reason) == (True, None, "Request 17.")
     assert store.why("other", "a").justification == "Looked at a."
-    assert not list(store.decisions(search=SECRET))
+    assert not list(store.decisions(text=SECRET))
 
     report = store.verify(checkpoint=keys.note, public_key=keys.public)
     assert report.ok and report.erasures == why.erasures
@@ -83,7 +83,7 @@ def test_the_bytes_leave_the_file_and_its_wal(sqlite_db):
         personal(store)
         for number in range(20):
             triaged(another_worker, f"after{number}")
-        assert list(store.decisions(search=SECRET))
+        assert list(store.decisions(text=SECRET))
         cli("verify", "--db", sqlite_db)
         store.erase("t", reason="Asked to.")
         assert b"looked at a" in on_disk(sqlite_db)
@@ -193,3 +193,11 @@ def test_a_missing_body_needs_an_erasure_on_record(store, tamper):
         ("erasure_incomplete", "undone", 3),
         ("body_missing", "unexplained", 3),
     ]
+
+
+def test_a_borrowed_connection_cannot_be_scrubbed_so_it_erases_nothing(sqlite_db):
+    with closing(sqlite3.connect(sqlite_db)) as connection, Store(connection) as store:
+        personal(store)
+        with pytest.raises(InputError, match="path or URL"):
+            store.erase("t", reason="Asked to.")
+        assert store.verify().ok and not store.thread("t").erased

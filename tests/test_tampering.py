@@ -249,7 +249,7 @@ def test_what_is_appended_later_is_not_passed_off_as_proven(signed, db, keys):
     signed.erase("b", reason="Asked to.")
     ran = cli("verify", "--db", db, "--checkpoint", keys.note, "--public-key", keys.public)
     assert ran.status == 0
-    assert "Proven: 12 commits" in ran.out and "4 commits, which are NOT proven" in ran.out
+    assert "Proven: 12 commits" in ran.out and "4 commits, NOT proven" in ran.out
     assert [line.strip() for line in ran.out.splitlines() if "not proven:" in line] == [
         "not proven: reviews of ds_c, commit 1",
         "not proven: thread b, commit 5, with its erasure",

@@ -5,6 +5,9 @@ one. So no checkpoint can launder a change to what an earlier one covers. Readin
 find such a change is needed only when the database's guards may have been lifted since.
 """
 
+from collections.abc import Iterator
+from itertools import islice
+
 from goalstate.audit import tree
 from goalstate.audit.coverage import signature_faults
 from goalstate.audit.merkle import Frontier
@@ -15,6 +18,7 @@ from goalstate.errors import DamagedLogError, InputError
 from goalstate.log.base import Log
 from goalstate.log.commits import FORMAT, STORE_STREAM, Commit, Links, hash_of, seal
 
+_PAGE = 25  # commits held with their bodies, which may be large
 _IN_TREE = """SELECT position FROM goalstate_commits JOIN goalstate_leaves USING (stream, version)
     WHERE position IN ({})"""
 
@@ -23,14 +27,12 @@ def take(
     log: Log, key: PrivateKey, kept: Checkpoint | None, now: int, actor: str | None
 ) -> Checkpoint:
     """`kept` is an earlier checkpoint from outside the store, which it must also extend."""
-    if log.open_transaction():
+    if log.open_transaction() or log.defers_commits:
         raise InputError("a checkpoint is refused inside a transaction, which may yet roll back")
-    with log.transaction():  # a refusal here comes before the tree has grown
-        tree.lock(log)
+    with tree.place_of(log).locked():  # a refusal here comes before the tree has grown
         _origin_if_consistent(log, key, kept)
     _add_new_commits(log)
-    with log.transaction():
-        tree.lock(log)
+    with tree.place_of(log).locked():
         origin, size = _origin_if_consistent(log, key, kept), tree.size_of(log)
         signed = Checkpoint.sign(key, origin, size, Frontier.of(tree.nodes_of(log), 0, size).root)
         taken = [CheckpointTaken(size, signed.note)]
@@ -58,35 +60,36 @@ def _origin_if_consistent(log: Log, key: PrivateKey, kept: Checkpoint | None) ->
 
 
 def _add_new_commits(log: Log) -> None:
-    mark = log.edit_mark()
-    saved = log.query("SELECT cursor FROM goalstate_cursors WHERE name = ?", (tree.CURSOR,))
-    seen, _, cursor = saved[0][0].partition(" ")
+    mark, place = log.edit_mark(), tree.place_of(log)
+    cursor: str | None
+    seen, _, cursor = (place.read() or "").partition(" ")
     if seen != mark:
         cursor = None
         if problems := verify(log).problems:
             raise _refusal(log, "; ".join(map(str, problems[:5])))
+    unseen = _unseen(log, cursor)
     # Each batch is read and checked outside the lock, which leaves writers their turn.
-    while batch := log.read_new(cursor, tree.BATCH):
-        commits, cursor = [_checked(log, commit) for commit, _ in batch], batch[-1][1]
-        with log.transaction():
-            tree.lock(log)
+    while batch := list(islice(unseen, tree.BATCH)):
+        commits = [commit for commit, _ in batch]
+        with place.locked():
             sql = _IN_TREE.format(", ".join("?" * len(commits)))
             known = {row[0] for row in log.query(sql, [commit.position for commit in commits])}
-            tree.grow(
-                log, [(c.stream, c.version, c.hash) for c in commits if c.position not in known]
-            )
-            log.execute(
-                "UPDATE goalstate_cursors SET cursor = ? WHERE name = ?",
-                [(f"{mark} {cursor}", tree.CURSOR)],
-            )
-        if len(batch) < tree.BATCH:
-            break
+            new = [(c.stream, c.version, c.hash) for c in commits if c.position not in known]
+            tree.grow(log, new)
+            place.write(f"{mark} {batch[-1][1]}")
 
 
-def _checked(log: Log, commit: Commit) -> Commit:
-    if hash_of(commit) != commit.hash:
-        raise _refusal(log, f"{commit.place} does not match its hash")
-    return commit
+def _unseen(log: Log, cursor: str | None) -> Iterator[tuple[Commit, str]]:
+    """Each commit past the cursor, without its bulk, and the cursor after it."""
+    while True:
+        page = log.read_new(cursor, _PAGE)
+        for commit, after in page:
+            if hash_of(commit) != commit.hash:
+                raise _refusal(log, f"{commit.place} does not match its hash")
+            commit.body, commit.outcome, cursor = None, "", after
+            yield commit, after
+        if len(page) < _PAGE:
+            return
 
 
 def _refusal(log: Log, cause: object) -> DamagedLogError:

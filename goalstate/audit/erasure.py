@@ -6,8 +6,9 @@ from functools import partial
 from attrs import frozen
 
 from goalstate.core.events import ThreadErased
-from goalstate.errors import BusyError
+from goalstate.errors import BusyError, InputError
 from goalstate.log.base import Log
+from goalstate.log.borrowing import Borrowing
 from goalstate.log.commits import Commit, read_events
 from goalstate.times import to_datetime
 
@@ -40,6 +41,9 @@ def remove_bodies(log: Log, thread_id: str) -> None:
 
 
 def scrub_after_commit(log: Log) -> None:
+    """Only in a transaction."""
+    if isinstance(log, Borrowing):  # its owner commits, so the moment to scrub never comes
+        raise InputError("nothing was erased: that takes a store opened by its path or URL")
     transaction = log.open_transaction()
     assert transaction
     # Once for a whole transaction of erasures, as it may rewrite the file.

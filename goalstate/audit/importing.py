@@ -5,7 +5,7 @@ from itertools import starmap
 
 from attrs import define, field
 
-from goalstate.audit import tree
+from goalstate.audit import coverage, tree
 from goalstate.audit.erasure import erasure_of, remove_bodies, scrub_after_commit
 from goalstate.audit.merkle import Frontier
 from goalstate.audit.verify import verify
@@ -16,6 +16,13 @@ from goalstate.log.commits import STORE_STREAM, Commit, Link, hash_of, is_thread
 from goalstate.projections.forks import forks_of, source_of
 from goalstate.projections.links import Progress, apply_links, by_stream, links_of
 from goalstate.values import check_id
+
+_DAMAGED = "This bundle was changed after its export; run `goalstate verify` on it."
+_PARTIAL = (
+    "This is a partial bundle, and the answer speaks for it alone: "
+    "its store may hold other decisions and later reviews."
+)
+_NEWER = "Its checkpoint does not cover all of it; `goalstate verify --public-key` says which part."
 
 
 @define
@@ -30,7 +37,7 @@ class Imported:
 
 def derive(bundle: BundleLog) -> None:
     """Build a bundle's index and tree. Damage is left for `verify` and `why` to name."""
-    damaged = False
+    damaged = newer = False
     with bundle.loading():
         bundle.execute("DELETE FROM goalstate_links")
         for stream in by_stream(bundle.scan_commits(), None):
@@ -41,9 +48,12 @@ def derive(bundle: BundleLog) -> None:
                     apply_links(links, links_of(commit, read_outcome(commit)))
             bundle.execute(ADD_LINK, [link for link in links if abs(link[1]) < 2**63])
         tree.plant(bundle)
-    if damaged:  # an edit may have taken a thread out of the index, and so out of an answer
-        warning = "This bundle was changed after its export; run `goalstate verify` on it."
-        bundle.caveat = f"{warning} {bundle.caveat or ''}".strip()
+        with suppress(DamagedLogError):
+            checkpoint = tree.last_checkpoint(bundle)
+            newer = bool(checkpoint and sum(1 for _ in coverage.unproven(bundle, checkpoint)))
+    # An edit may have taken a thread out of the index, and so out of an answer.
+    caveats = {_DAMAGED: damaged, _PARTIAL: not bundle.header.whole, _NEWER: newer}
+    bundle.caveat = " ".join(text for text, holds in caveats.items() if holds) or None
 
 
 def require_intact(bundle: BundleLog) -> None:
@@ -119,12 +129,12 @@ def _take_tree(log: Log, bundle: BundleLog) -> bool:
     """Carry a whole store's tree over, if the one here is its beginning. A store has one tree."""
     if not bundle.header.whole or not tree.last_checkpoint(bundle):
         return False
-    tree.lock(log)
-    head, size = log.head(STORE_STREAM), tree.size_of(log)
-    same = bundle.read_one(STORE_STREAM, head.version)
-    if head.hash != (same.hash if same else "") or size > tree.size_of(bundle):
-        return False
-    if Frontier.of(tree.nodes_of(log), 0, size).root != tree.root_of_commits(bundle, size):
-        return False
-    tree.grow(log, bundle.scan(f"{tree.LEAVES} WHERE l.leaf >= ? ORDER BY l.leaf", (size,)))
+    with tree.place_of(log).locked():
+        head, size = log.head(STORE_STREAM), tree.size_of(log)
+        same = bundle.read_one(STORE_STREAM, head.version)
+        if head.hash != (same.hash if same else "") or size > tree.size_of(bundle):
+            return False
+        if Frontier.of(tree.nodes_of(log), 0, size).root != tree.root_of_commits(bundle, size):
+            return False
+        tree.grow(log, bundle.scan(f"{tree.LEAVES} WHERE l.leaf >= ? ORDER BY l.leaf", (size,)))
     return True

@@ -15,9 +15,9 @@ from goalstate.errors import DamagedLogError, InputError
 from goalstate.log.base import Log
 from goalstate.log.bundles import ADD_LEAF, BundleLog
 from goalstate.log.commits import STORE_STREAM, read_outcome
+from goalstate.log.places import Place
 
 BATCH = 500
-CURSOR = "$tree"  # its row in goalstate_cursors
 LEAVES = """SELECT l.stream, l.version, c.hash FROM goalstate_leaves l
     LEFT JOIN goalstate_commits c ON c.stream = l.stream AND c.version = l.version"""
 _ADD_NODE = "INSERT INTO goalstate_nodes (level, number, hash) VALUES (?, ?, ?)"
@@ -76,17 +76,13 @@ def extends(log: Log, checkpoint: Checkpoint) -> bool:
     return merkle.proves_consistency(proof, checkpoint.size, checkpoint.root_hash, size, root)
 
 
-def lock(log: Log) -> None:
-    """Keep other growers of the tree out until this transaction ends."""
-    log.execute(
-        "INSERT INTO goalstate_cursors (name, cursor) VALUES (?, '') "
-        "ON CONFLICT (name) DO UPDATE SET name = excluded.name",
-        [(CURSOR,)],
-    )
+def place_of(log: Log) -> Place:
+    """How far the log has been read into the tree. Locking it keeps other growers out."""
+    return Place(log, "tree", "leaves")
 
 
 def grow(log: Log, commits: Iterable[tuple[str, int, str]]) -> None:
-    """Add a leaf for each stream, version and hash. Only under `lock`."""
+    """Add a leaf for each stream, version and hash. Only with its place locked."""
     edge, rest = Frontier.of(nodes_of(log), 0, size_of(log)), iter(commits)
     while batch := list(islice(rest, BATCH)):
         log.execute(ADD_LEAF, [(leaf, *row[:2]) for leaf, row in enumerate(batch, edge.size)])
@@ -111,8 +107,7 @@ def root_of_commits(log: Log, size: int) -> bytes:
 
 def rebuild(log: Log) -> None:
     """Mend the nodes, unless the commits were changed: then the old nodes name which."""
-    with log.transaction():
-        if last := last_checkpoint(log):
-            lock(log)
+    if last := last_checkpoint(log):
+        with place_of(log).locked():
             if root_of_commits(log, last.size) == last.root_hash:
                 plant(log)

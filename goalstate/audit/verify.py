@@ -19,6 +19,8 @@ from goalstate.values import encodable
 
 MAX_FAULTS = MAX_LISTED = 1_000
 _LINKS = "SELECT subject, stamp, stream, ref FROM goalstate_links"
+# `+ 0` makes SQLite answer from the index, since the row's own name may be what is damaged.
+_NAME_IN_INDEX = "SELECT stream, version FROM goalstate_commits WHERE position + 0 = ?"
 _BUCKETS = 4096
 
 CHAIN_ONLY = (
@@ -30,6 +32,7 @@ _PART = (
     "The proven commits are in the signed log, unchanged. A partial bundle cannot show that "
     "nothing was left out: other threads, later commits or reviews."
 )
+_ERASED = "Of an erased thread, that holds for its outcomes: its content is gone."
 _OWN = (
     "The checkpoint is the one that came with it, which may not be the latest signed. "
     "To rule out an older copy, give one that was kept elsewhere."
@@ -136,7 +139,8 @@ def _verify_tree(
     if report.ok and key:
         report.checkpoint, report.signed_by = checkpoint, key.label
         scope = _PART if coverage.is_partial(log) else _WHOLE
-        report.established = scope if given else f"{scope} {_OWN}"
+        parts = {scope: True, _ERASED: report.erased_threads, _OWN: not given}
+        report.established = " ".join(part for part, applies in parts.items() if applies)
 
 
 def _count_proven(log: Log, report: Verification, checkpoint: Checkpoint) -> None:
@@ -156,8 +160,8 @@ def _count_proven(log: Log, report: Verification, checkpoint: Checkpoint) -> Non
 
 def _storage_faults(log: Log) -> Iterator[Fault]:
     for position, message in log.storage_faults():
-        found = log.commits("WHERE position = ?", (position,)) if position else []
-        where = (encodable(str(found[0].stream)), found[0].version) if found else ()
+        found = log.query(_NAME_IN_INDEX, (position,)) if position else []
+        where = (encodable(str(found[0][0])), found[0][1]) if found else ()
         yield Fault("storage_damaged", f"the database reports: {message}", *where)
 
 

@@ -6,6 +6,7 @@ import typer
 
 from goalstate.cli.options import DEFAULT_DB, Db, Json, print_json, to_read
 from goalstate.cli.terminal import progress, say
+from goalstate.cli.verifying import count
 
 
 def export(
@@ -30,9 +31,10 @@ def export(
     if json:
         print_json(report)
         return
-    say(f"✓ Wrote {report.commits:,} commits of {report.threads:,} threads to {out}.", "green")
+    counts = f"{count(report.commits, 'commit')} in {count(report.threads, 'thread')}"
+    say(f"✓ Wrote {counts} to {out}.", "green")
     if report.checkpoint_size is None:
         say("The store has no checkpoint, so the bundle holds no proofs.")
     elif report.newer_commits:
-        newer = f"{report.newer_commits:,} of them are newer than the checkpoint"
+        newer = f"Newer than the checkpoint: {count(report.newer_commits, 'commit')}"
         say(f"{newer}. To prove them too, take a new one and export again.", "yellow")

@@ -45,15 +45,16 @@ def verify(
 
 def _show_pass(report: Verification) -> None:
     erased = f", {report.erased_threads:,} erased" if report.erased_threads else ""
-    say(f"✓ Verified {report.commits:,} commits in {report.threads:,} threads{erased}.", "green")
+    counts = f"{count(report.commits, 'commit')} in {count(report.threads, 'thread')}"
+    say(f"✓ Verified {counts}{erased}.", "green")
     for each in report.erasures[:_LISTED]:
         by = f"{each.actor or 'an unnamed actor'} at {when(each.at)}"
         say(f"  thread {each.thread_id} was erased by {by}: {shorten(each.reason, 200)}")
     if report.checkpoint:
-        signed = f"a checkpoint of {report.checkpoint.size:,} commits, signed by {report.signed_by}"
-        say(f"Proven: {report.proven_commits:,} commits, by {signed}.", "green")
-        newer = f"Newer than the checkpoint: {report.newer_commits:,} commits"
-        say(newer + (", which are NOT proven." if report.unproven else "."))
+        signed = f"a checkpoint of {report.checkpoint.size:,}, signed by {report.signed_by}"
+        say(f"Proven: {count(report.proven_commits, 'commit')}, by {signed}.", "green")
+        newer = f"Newer than the checkpoint: {count(report.newer_commits, 'commit')}"
+        say(newer + (", NOT proven." if report.unproven else "."))
         for unproven in report.unproven[:_LISTED]:
             say(f"  not proven: {unproven}", "yellow")
     if max(len(report.erasures), len(report.unproven)) > _LISTED:
@@ -70,7 +71,11 @@ def rebuild(db: Db = DEFAULT_DB, json: Json = False) -> None:
     if json:
         print_json({"streams": streams})
     else:
-        say(f"✓ Rebuilt the index from {streams:,} streams.", "green")
+        say(f"✓ Rebuilt the index from {count(streams, 'stream')}.", "green")
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def count_streams(store: Store) -> int:

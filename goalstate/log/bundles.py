@@ -22,10 +22,6 @@ from goalstate.log.base import VersionConflictError, check_format
 from goalstate.log.commits import FORMAT, Commit, Links, encode, place
 from goalstate.log.sqlite import TEMPORARY, SqliteLog
 
-PARTIAL = (
-    "This is a partial bundle, and the answer speaks for it alone: "
-    "its store may hold other decisions and later reviews."
-)
 ADD_LEAF = "INSERT INTO goalstate_leaves (leaf, stream, version) VALUES (?, ?, ?)"
 _START = re.compile(rb'(?:\xef\xbb\xbf)?\s*\{\s*"goalstate_bundle"\s*:\s*(\d+)')
 _TRAILER = re.compile(rb'\{\s*"end"')
@@ -146,7 +142,6 @@ def _load(log: BundleLog, lines: Iterator[tuple[str, bytes]]) -> None:
     where, text = next(lines)
     check_format(log.name, (found := _START.match(text)) and found[1].decode())
     log.header = _parse(where, text, Header)
-    log.caveat = None if log.header.whole else PARTIAL
     for count, (where, text) in enumerate(lines):
         if _TRAILER.match(text):
             _check_count(log, count, _parse(where, text, Trailer).end)
