@@ -8,11 +8,11 @@ from msgspec.structs import replace
 from goalstate.core import actions as a
 from goalstate.core import events as e
 from goalstate.core.answering import submit
-from goalstate.core.draft import Draft, refuse
+from goalstate.core.draft import Draft
 from goalstate.core.lifecycle import TurnStatus
 from goalstate.core.state import NO_TURN, ThreadState
 from goalstate.errors import ConflictError, DeclarationError, NotFoundError
-from goalstate.goals.problems import Problem
+from goalstate.goals.problems import Problem, refuse
 from goalstate.limits import MAX_EFFECT_ERRORS
 from goalstate.times import to_iso, to_nanoseconds
 

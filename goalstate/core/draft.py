@@ -1,6 +1,6 @@
 """A commit in the making, and the rules on how goals and turns end."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 
 from msgspec import Raw
 
@@ -11,7 +11,7 @@ from goalstate.core.state import GoalState, ThreadState, TurnState
 from goalstate.errors import DeclarationError
 from goalstate.goals.base import Context, load_goal
 from goalstate.goals.placeholders import resolve
-from goalstate.goals.problems import Problem
+from goalstate.goals.problems import refuse
 from goalstate.times import to_iso
 
 
@@ -108,9 +108,3 @@ class Draft:
             refuse(load_goal(declared.goal_type, spec).check_declaration(self.context()))
         except DeclarationError as error:
             self.fail_goals([declared.goal], "unusable_result", str(error))
-
-
-def refuse(problems: Iterable[Problem]) -> None:
-    """Refuse a declaration that has any."""
-    if problems and (listed := "; ".join(map(str, problems))):
-        raise DeclarationError(listed)

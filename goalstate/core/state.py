@@ -25,7 +25,7 @@ class Failure(Struct, frozen=True, gc=False):
         return self.reason or self.code  # the reason does not outlive erasure
 
 
-class GoalState(Struct, frozen=True):
+class GoalState(Struct, frozen=True, gc=False):
     declared: GoalDeclared
     spec: Raw  # as declared, or with earlier results filled in
     status: GoalStatus = GoalStatus.PENDING
@@ -56,7 +56,7 @@ class GoalState(Struct, frozen=True):
         return [*reversed(standing.values())]
 
 
-class TurnState(Struct, frozen=True):
+class TurnState(Struct, frozen=True, gc=False):
     retries_left: int = 0
     deadline: int | None = None
     message: str | None = None
@@ -80,7 +80,7 @@ class TurnState(Struct, frozen=True):
 NO_TURN = TurnState()
 
 
-class ThreadState(Struct, frozen=True):
+class ThreadState(Struct, frozen=True, gc=False):
     """A thread up to one commit. `turns` always holds the last turn, and may lack earlier ones."""
 
     thread_id: str

@@ -6,6 +6,8 @@ from difflib import get_close_matches
 from attrs import frozen
 from pydantic_core import ErrorDetails
 
+from goalstate.errors import DeclarationError
+
 NOT_BLANK = r"\S"
 LABEL_CHARACTERS = r"^[A-Za-z0-9_-]+$"
 _PATTERN_MEANINGS = {
@@ -28,6 +30,12 @@ class Problem:
 
     def __str__(self) -> str:
         return f"{self.path}: {self.message}" if self.path else self.message
+
+
+def refuse(problems: Iterable[Problem]) -> None:
+    """Refuse a declaration that has any."""
+    if problems and (listed := "; ".join(map(str, problems))):
+        raise DeclarationError(shorten(listed, 20_000))
 
 
 def path_text(location: Iterable[str | int]) -> str:

@@ -19,7 +19,8 @@ from goalstate.log.sqlite_pool import FilePool, Pool, PrivatePool
 
 MEMORY = ":memory:"
 TEMPORARY = ":temporary:"  # a nameless file that SQLite deletes on closing
-_PAGE_SIZE = 2048
+# Commits are a kilobyte or two, so smaller pages waste less and write less at each sync.
+_PAGE_SIZE = 1024
 
 
 class SqliteLog(SessionLog[sqlite3.Connection]):

@@ -12,6 +12,11 @@ from weakref import WeakSet
 from goalstate.errors import BusyError, StorageError
 
 _FORK_WAIT_MS = 5_000
+_SETTINGS = """
+PRAGMA synchronous=FULL;
+PRAGMA fullfsync=ON;  -- without it, a sync on macOS stops short of the disk
+PRAGMA wal_autocheckpoint=4000;  -- SQLite's usual 4 MB, in our smaller pages
+"""
 
 
 class Pool(Protocol):
@@ -25,8 +30,7 @@ def _connect(uri: str, timeout: float) -> sqlite3.Connection:
         uri, timeout=timeout, isolation_level=None, check_same_thread=False, uri=True
     )
     try:
-        # macOS needs fullfsync for a sync to reach the disk; elsewhere it changes nothing.
-        connection.executescript("PRAGMA synchronous=FULL; PRAGMA fullfsync=ON")
+        connection.executescript(_SETTINGS)
     except BaseException:
         connection.close()
         raise

@@ -39,11 +39,10 @@ CREATE UNIQUE INDEX goalstate_commits_key ON goalstate_commits (key) WHERE key I
 
 CREATE TRIGGER goalstate_only_append BEFORE INSERT ON goalstate_commits
 -- INSERT OR REPLACE deletes without firing delete triggers, so every clash is refused here.
-WHEN EXISTS (SELECT 1 FROM goalstate_commits WHERE stream = NEW.stream AND version >= NEW.version)
-  OR EXISTS (SELECT 1 FROM goalstate_commits WHERE position = NEW.position)
+WHEN NEW.version || ' ' || NEW.prev IS NOT coalesce((SELECT (version + 1) || ' ' || hash
+      FROM goalstate_commits WHERE stream = NEW.stream ORDER BY version DESC LIMIT 1), '1 ')
+  OR (NEW.position > 0 AND EXISTS (SELECT 1 FROM goalstate_commits WHERE position = NEW.position))
   OR (NEW.key IS NOT NULL AND EXISTS (SELECT 1 FROM goalstate_commits WHERE key = NEW.key))
-  OR (NEW.version <> 1 AND NOT EXISTS (SELECT 1 FROM goalstate_commits
-      WHERE stream = NEW.stream AND version = NEW.version - 1 AND hash = NEW.prev))
 BEGIN SELECT RAISE(ABORT, 'the goalstate log is append-only: a commit must follow the last'); END;
 
 CREATE TRIGGER goalstate_only_erase BEFORE UPDATE ON goalstate_commits
