@@ -92,8 +92,8 @@ def _needs(source: str, name: str) -> bool:
 @cache
 def _environment(inputs: tuple[str, ...]) -> Any:
     with needs_extra("cel"):
-        from cel_expr_python import cel
-        from cel_expr_python.ext import ext_math, ext_strings
+        from cel_expr_python import cel  # type: ignore[import-untyped]
+        from cel_expr_python.ext import ext_math, ext_strings  # type: ignore[import-untyped]
 
     types = {
         "parameters": cel.Type.Map(cel.Type.STRING, cel.Type.DYN),

@@ -87,10 +87,7 @@ def waits_of(leaves: list[Leaf]) -> list[tuple[int, ...]]:
 def _route_fault(goal: Goal[Any], route: list[str]) -> str | None:
     if route and is_property(goal.answer_type, route[0]):
         return None
-    # A template's outline has no fields but a definition, and the answer's class needs none.
-    if "definition" in goal.model_fields_set:
-        return route_fault(goal.answer_schema(), route)
-    return route_fault(goal.answer_type.model_json_schema(), route)
+    return route_fault(goal.result_schema(), route)
 
 
 def _collect(item: object, after: tuple[int, ...], leaves: list[Leaf]) -> tuple[int, ...]:

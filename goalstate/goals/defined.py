@@ -89,7 +89,9 @@ class DefinedGoal(Goal[DefinedResult]):
         return with_output(answer | {"additionalProperties": False}, self.definition.output_schema)
 
     def result_schema(self) -> dict[str, Any]:
-        return self.answer_schema()
+        schema = self.answer_schema()
+        schema["properties"] |= {"attestations": {}, "constraints": {}}
+        return schema
 
     def check_declaration(self, context: Context) -> Iterable[Problem]:
         return [*self.definition.parameter_problems(self.parameters)] or self.check_early(

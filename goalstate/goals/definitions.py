@@ -47,7 +47,7 @@ class Constraint(Part):
 class Output(Part):
     type: Prose | None = None
     description: str | None = None
-    shape: Schema | None = Field(None, alias="schema")
+    shape: Schema | None = Field(default=None, alias="schema")
 
 
 class Example(Part):
@@ -136,7 +136,8 @@ class GoalDefinition(Part):
         where = "parameters"
         try:
             inputs[where] = {
-                name: as_input(value, self.parameters[name]) for name, value in parameters.items()
+                name: as_input(value, self.parameters.get(name, {}))
+                for name, value in parameters.items()
             }
             if "output" in inputs:
                 where = "output"
@@ -172,7 +173,7 @@ class GoalDefinition(Part):
 
         if self.output.shape is not None:
             return self.output.shape
-        if self.output.type in types:
+        if self.output.type and self.output.type in types:
             return schema_of_model(types[self.output.type])
         if self.example_usage.output is not None:
             return schema_of_example(self.example_usage.output)
@@ -211,7 +212,9 @@ def _written_out(data: Any) -> Any:
         is_named = output.get("type") not in JSON_TYPES
         says_more = output.keys() - {"type", "description"}
         example = data.get("example_usage")
-        has_example = isinstance(example, dict) and example.get("output") is not None
+        sample = example.get("output") if isinstance(example, dict) else None
+        # A bare "object" or "array" leaves the fields to the example.
+        has_example = output.get("type") == {dict: "object", list: "array"}.get(type(sample))
         if says_more or not (is_named or has_example):
             name = (
                 output.pop("type", None) if is_named and type(output.get("type")) is str else None

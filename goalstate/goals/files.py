@@ -7,13 +7,12 @@ from datetime import date, time
 from math import isfinite
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from goalstate.errors import DeclarationError, InputError
 from goalstate.goals.problems import path_text
-from goalstate.limits import MAX_DEPTH
+from goalstate.limits import MAX_DEPTH, MAX_DOCUMENT_BYTES
 
-MAX_DOCUMENT_BYTES = 1 << 20
 FilePath = str | PathLike[str]
 
 
@@ -33,12 +32,17 @@ def located(place: object) -> Iterator[None]:
 def read_text(path: FilePath, limit: int) -> str:
     try:
         with open(path, "rb") as file:
-            content = file.read(limit + 1)
-        if len(content) > limit:
-            raise InputError(f"is larger than the limit of {limit >> 20} MiB")
-        return content.decode("utf-8-sig")
+            return decoded(file, limit)
     except OSError as error:
         raise InputError(f"cannot be read: {error.strerror}") from None
+
+
+def decoded(file: BinaryIO, limit: int) -> str:
+    content = file.read(limit + 1)
+    if len(content) > limit:
+        raise InputError(f"is larger than the limit of {limit >> 20} MiB")
+    try:
+        return content.decode("utf-8-sig")
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise InputError(f"line {line} is not UTF-8; save the file as UTF-8") from None

@@ -1,6 +1,8 @@
 """Named values, each with a schema: a definition's parameters and a template's variables."""
 
-from collections.abc import Iterator, Mapping
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from decimal import Decimal
 from typing import Any
 
 from attrs import frozen
@@ -13,6 +15,13 @@ from goalstate.goals.schemas import Route, Schema, check_schema, schema_problems
 
 _BOOLEANS = dict.fromkeys(("true", "yes", "y", "on", "1"), True)
 _BOOLEANS |= dict.fromkeys(("false", "no", "n", "off", "0"), False)
+_SPELLINGS = {
+    r"[0-9]+|[0-9]*\.[0-9]+": ".",
+    r"[0-9]{1,3}(,[0-9]{3})+\.[0-9]+|[0-9]{1,3}(,[0-9]{3}){2,}": ".",
+    r"[0-9]{1,3}(\.[0-9]{3})+,[0-9]+|[0-9]{1,3}(\.[0-9]{3}){2,}": ",",
+    r"[0-9]{1,3}([\s'][0-9]{3})+([.,][0-9]+)?": ".,",
+    r"(?![1-9][0-9]{0,2},[0-9]{3}$)[0-9]+,[0-9]+": ",",
+}
 _WANTED = {
     "boolean": "true or false",
     "integer": "a whole number in plain digits",
@@ -62,6 +71,8 @@ class Parameter:
             return None
         if "boolean" in kinds and word.lower() in _BOOLEANS:
             return _BOOLEANS[word.lower()]
+        if {"number", "integer"} & {*kinds}:
+            word = _plain_digits(word)
         try:
             value = parse(word, ".json")
         except InputError as error:
@@ -69,6 +80,15 @@ class Parameter:
             raise DeclarationError(f"{shorten(text)!r} is not {wanted}") from None
         is_whole = isinstance(value, float) and value.is_integer() and abs(value) < 2**53
         return int(value) if is_whole and "number" not in kinds else value
+
+
+def _plain_digits(number: str) -> str:
+    """A number as JSON spells it. `1,234` could be either of two, and stays to be refused."""
+    for spelling, decimal_mark in _SPELLINGS.items():
+        if re.fullmatch(f"[-+]?(?:{spelling})", number):
+            digits = re.sub(f"[^-0-9{decimal_mark}]", "", number).replace(",", ".")
+            return format(Decimal(digits), "f")
+    return number
 
 
 def completed(declared: Mapping[str, Parameter], given: Mapping[str, Any]) -> dict[str, Any]:
@@ -96,14 +116,14 @@ def value_problems(
             yield Problem("missing", path_text((*where, name)), "is required")
 
 
+def refuse(problems: Iterable[Problem]) -> None:
+    if listed := "; ".join(map(str, problems)):
+        raise DeclarationError(shorten(listed, 20_000))
+
+
 def as_json(value: object) -> Any:
     """Python's values as JSON has them: a date as ISO 8601, a tuple as a list."""
     try:
         return from_json(to_json(value, by_alias=True), allow_inf_nan=False)
     except ValueError as error:
         raise DeclarationError(f"a value cannot be recorded as JSON: {error}") from None
-
-
-def refuse(problems: Iterator[Problem] | list[Problem]) -> None:
-    if listed := "; ".join(map(str, problems)):
-        raise DeclarationError(shorten(listed, 20_000))

@@ -6,6 +6,7 @@ scans the outcome again, so a value that itself holds `{{…}}` stays text.
 
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from contextlib import suppress
 from copy import deepcopy
 from functools import partial
 from typing import Any
@@ -18,7 +19,8 @@ from goalstate.errors import DeclarationError
 from goalstate.goals.base import load_result
 from goalstate.goals.problems import Problem, path_text
 
-PLACEHOLDER = re.compile(r"\{\{\s*([^\W\d][\w.-]*)\s*\}\}")
+# Whatever follows `steps.` is a reference, so that a misspelt one is refused and not kept as text.
+PLACEHOLDER = re.compile(r"\{\{\s*(steps\.[^{}]{0,500}?|[^\W\d][\w.-]*)\s*\}\}")
 STEPS = "steps."
 
 
@@ -141,14 +143,19 @@ def _earlier_result(
     results: Mapping[str, bytes], goal_types: Mapping[str, str], reference: str
 ) -> Any:
     _, name, *route = reference.split(".")
-    value = from_json(results[name])
-    if route and route[0] not in value:  # a default that was left out, or a property
-        typed = load_result(goal_types.get(name, ""), results[name])
-        if typed and (route[0] in type(typed).model_fields or is_property(type(typed), route[0])):
-            value = from_json(to_json({route[0]: getattr(typed, route[0])}, by_alias=True))
-    try:
-        for step in route:
-            value = value[int(step) if isinstance(value, list) else step]
-    except (LookupError, TypeError, ValueError):
-        raise DeclarationError(f"the result of {name!r} has no {'.'.join(route)}") from None
+    with suppress(LookupError, TypeError, ValueError):
+        return _within(from_json(results[name]), route)
+    # The record lacks defaults that were left out, and properties; the typed result has them.
+    if typed := load_result(goal_types.get(name, ""), results[name]):
+        whole = typed.model_dump(by_alias=True)
+        if is_property(type(typed), route[0]):
+            whole[route[0]] = getattr(typed, route[0])
+        with suppress(LookupError, TypeError, ValueError):
+            return _within(from_json(to_json(whole, by_alias=True)), route)
+    raise DeclarationError(f"the result of {name!r} has no {'.'.join(route)}")
+
+
+def _within(value: Any, route: list[str]) -> Any:
+    for step in route:
+        value = value[int(step) if isinstance(value, list) else step]
     return value

@@ -10,6 +10,7 @@ from pydantic_core import from_json, to_json
 
 from goalstate.errors import DeclarationError
 from goalstate.goals.problems import Problem, choices, path_text, shorten
+from goalstate.values import too_deep
 
 if TYPE_CHECKING:
     from jsonschema_rs import Draft202012Validator, ValidationError
@@ -186,7 +187,8 @@ def _forgive(root: list[Any], error: "ValidationError") -> bool:
         if value is None and isinstance(holder, dict):
             del holder[last]
             return True
-        if isinstance(value, str) and {"object", "array"} & {*detail.get("types", ())}:
+        wants_container = {"object", "array"} & {*detail.get("types", ())}
+        if isinstance(value, str) and wants_container and not too_deep("[" * len(route) + value):
             decoded = from_json(value, allow_inf_nan=False)
             if isinstance(decoded, list | dict):
                 holder[last] = decoded

@@ -56,8 +56,8 @@ class Sketch:
     def outline(self) -> Filled:
         """Enough of the goal to tell what it waits for."""
         fields, bindings = fill_variables(self.fields, self.bindings, lambda name: name)
-        known = {"definition": self.definition} if self.definition else {}
-        return Filled(self.cls.model_construct(**known, name=fields.get("name")), bindings)
+        known = self._with({"name": fields.get("name")})
+        return Filled(self.cls.model_construct(**known), bindings)
 
     def fill(self, values: Mapping[str, Any]) -> Filled:
         fields, bindings = fill_variables(self.fields, self.bindings, values.get)

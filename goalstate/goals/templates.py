@@ -56,8 +56,8 @@ class Template:
             raise DeclarationError("a template needs a message, goals, or both")
         self._check_placeholders()
         waits_of(leaves_of(self._goals.made(Sketch.outline).members))
-        variables = {key: [each.schema, each.required] for key, each in self.variables.items()}
-        content = [name, self.description, message, variables, self._goals.as_data()]
+        declared = {key: [each.schema, each.required] for key, each in self.variables.items()}
+        content = [name, self.description, message, declared, self._goals.as_data()]
         # Of what the template says, with its definitions, however its files are laid out.
         self.hash = sha256(to_json(content, by_alias=True)).hexdigest()
 

@@ -22,7 +22,7 @@ _STANDARD = {f"tag:yaml.org,2002:{kind}" for kind in ("str", "seq", "map")}
 class _Loader(yaml.BaseLoader):
     def resolve(self, kind: Any, value: Any, implicit: Any) -> Any:
         bare = kind is yaml.ScalarNode and implicit[0]
-        return _BARE if bare else super().resolve(kind, value, implicit)  # type: ignore[no-untyped-call]
+        return _BARE if bare else super().resolve(kind, value, implicit)
 
 
 def parse_yaml(text: str, limit: int) -> Any:
@@ -65,7 +65,8 @@ class _Builder:
                 raise _fault(key.start_mark, f"the key {key.value!r} is there twice")
             self._count(key)
             own[key.value] = self.build(value)
-        merged, sources = {}, own.pop("<<", [])
+        merged: dict[str, Any] = {}
+        sources = own.pop("<<", [])
         for source in reversed(sources) if isinstance(sources, list) else [sources]:
             if not isinstance(source, dict):
                 raise _fault(node.start_mark, "<< merges only mappings")

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 class Launching(StoreBase):
     def launch(
         self,
+        /,
         template: "Template | FilePath",
         values: Mapping[str, Any] | None = None,
         **options: Any,

@@ -1,0 +1,96 @@
+"""The rows of a table as the values of a template's variables."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from hashlib import sha256
+from json import dumps
+from typing import Any
+
+from attrs import frozen
+
+from goalstate.errors import DeclarationError, InputError
+from goalstate.goals.files import FilePath, located
+from goalstate.goals.problems import choices, shorten
+from goalstate.goals.rows import Table, column_key, open_table
+from goalstate.goals.templates import Template
+from goalstate.limits import MAX_BATCH_ROWS
+
+_FAULTS_LISTED = 20
+_THOUSANDS_OR_DECIMALS = re.compile(r"-?[1-9][0-9]{0,2}\.[0-9]{3}")
+
+
+@frozen
+class BatchRow:
+    line: int
+    values: dict[str, Any]
+    key: str  # of `start`: the same for the same values, wherever the row has moved to
+
+
+def read_batch(
+    path: FilePath, template: Template, shared: Mapping[str, Any], name: str = ""
+) -> list[BatchRow]:
+    """Every row, checked, so that a fault in the last is known before the first is started."""
+    rows, faults, seen = list[BatchRow](), list[str](), Counter[str]()
+    with located(path), open_table(path, template.variables) as table:
+        columns = _columns(table.header, template, shared)
+        for line, cells in table.rows:
+            if len(rows) == MAX_BATCH_ROWS:
+                raise InputError(f"has more than the limit of {MAX_BATCH_ROWS:,} rows")
+            try:
+                texts = dict(_texts(columns, cells, table, template))
+                values = template.complete({**shared, **template.parse_values(texts)})
+                template.fill(values)
+            except DeclarationError as error:
+                faults.append(f"line {line}: {error}")
+                if len(faults) == _FAULTS_LISTED:
+                    faults.append("and the lines after it were not checked")
+                    break
+                continue
+            content = dumps([name, template.hash, values], sort_keys=True)
+            digest = sha256(content.encode()).hexdigest()
+            seen[digest] += 1
+            rows.append(BatchRow(line, values, f"batch:{digest}:{seen[digest]}"))
+        if faults or not rows:
+            raise InputError("\n  ".join(["nothing was started:", *(faults or ["it has no rows"])]))
+    return rows
+
+
+def _columns(header: list[str], template: Template, shared: Mapping[str, Any]) -> list[str]:
+    """The variable of each column, or "" for a column with no name."""
+    variables = template.variables
+    by_key = {column_key(name): name for name in variables}
+    columns = [name if name in variables else by_key.get(column_key(name), name) for name in header]
+    named = Counter(filter(None, columns))
+    faults = {
+        "columns that are no variable": [shorten(name) for name in named if name not in variables],
+        "variables given twice": [name for name in named if named[name] + (name in shared) > 1],
+        "variables with no column": [
+            name
+            for name, each in variables.items()
+            if each.required and name not in {*named, *shared}
+        ],
+    }
+    if said := [f"{fault}: {', '.join(names)}" for fault, names in faults.items() if names]:
+        raise InputError(f"in the header, {'; '.join(said)}. {choices('', variables)}")
+    return columns
+
+
+def _texts(
+    columns: list[str], cells: list[str], table: Table, template: Template
+) -> Iterator[tuple[str, str]]:
+    """An empty cell is a value left out."""
+    for index, cell in enumerate(cells):
+        name = columns[index] if index < len(columns) else ""
+        if cell and name:
+            is_number = template.variables[name].type in ("number", "integer")
+            # Semicolons are the mark of a spreadsheet that writes a thousand as 1.000.
+            if is_number and table.separator == ";" and _THOUSANDS_OR_DECIMALS.fullmatch(cell):
+                forms = f"{cell.replace('.', '')} or {cell}0"
+                raise DeclarationError(f"{name}: {cell} is ambiguous; write {forms}")
+            yield name, cell
+        elif cell and index:  # a first column with no name is the row's number
+            raise DeclarationError(
+                f"column {index + 1} has no name, and holds {shorten(cell)!r}. "
+                f"A value with {table.separator!r} in it needs quotes"
+            )

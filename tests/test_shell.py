@@ -1,0 +1,261 @@
+"""launch, run, submit and batches."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+from pathlib import Path
+
+import pytest
+
+from goalstate import InputError, Store, Template, in_order
+from goalstate.goals.batches import read_batch
+from goalstate.goals.rows import open_table
+from tests.pages import ROOT
+from tests.support import cli, summary
+
+TEMPLATE = {
+    "name": "summarise",
+    "variables": {"dataset_id": {}, "words": {"type": "number", "default": 9}},
+    "goals": [
+        {
+            "goal_type": "dataset_summary",
+            "dataset_id": "{{dataset_id}}",
+            "summary_format_spec_prompt": "{{words}} words",
+        }
+    ],
+}
+AGENT = ("--agent", "tests.test_shell:agent")
+COMMAND = [sys.executable, "-m", "goalstate"]
+ENVIRONMENT = os.environ | {"PYTHONPATH": str(ROOT), "TERM": "xterm"}
+together = threading.Barrier(3)
+
+
+def agent(turn):
+    """It does as its dataset's id says, unless a file says that all is well again."""
+    goal = turn.goals[0]
+    kind = "" if Path("mended").exists() else goal.dataset_id.partition("-")[0]
+    print("thinking")
+    with open("calls", "a") as calls:
+        print(goal.dataset_id, file=calls)
+    if kind == "down":
+        raise ConnectionError("no route")
+    if kind == "together":
+        together.wait(20)
+    while kind == "stuck" and not Path("mended").exists():
+        time.sleep(0.02)
+    return goal.give_up("No data.") if kind == "bad" else goal.submit({"summary": "Fine."})
+
+
+def calls():
+    return Path("calls").read_text().split() if Path("calls").exists() else []
+
+
+@pytest.fixture(autouse=True)
+def _folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", [*sys.path])
+    Path("t.json").write_text(json.dumps(TEMPLATE))
+
+
+def launch(dataset, *options):
+    return cli("launch", "t.json", "--set", f"dataset_id={dataset}", "--json", *options)
+
+
+def batch(datasets, *options):
+    Path("rows.csv").write_text("\n".join(["dataset_id", *datasets]))
+    return cli("launch", "t.json", "--each", "rows.csv", *AGENT, *options)
+
+
+def test_launch_then_run(db, monkeypatch):
+    started = launch("a=007", "--db", db, "--actor", "qa-lead").json
+    assert started["status"] == "open" and started["tools"][0]["schema"]["required"] == ["summary"]
+    monkeypatch.setenv("GOALSTATE_AGENT", AGENT[1])
+    ran = cli("run", started["thread_id"], "--db", db, "--actor", "bot", "--json")
+    assert (ran.status, ran.json["status"]) == (0, "completed")
+    with Store(db) as store:
+        decision = store.why("a=007").decision
+        assert (decision.asked_by, decision.actor) == ("qa-lead", "bot")
+
+
+def test_a_failed_turn_exits_1_and_an_exception_leaves_it_open():
+    failed, down = launch("bad", *AGENT), launch("down", *AGENT)
+    assert (failed.status, failed.json["status"]) == (1, "failed")
+    assert (down.status, down.json["status"]) == (1, "open")
+    assert "ConnectionError('no route')" in down.err and "Traceback" not in down.err
+    Path("mended").touch()
+    assert "[✓ completed]" in cli("run", down.json["thread_id"], *AGENT).out
+
+
+@pytest.mark.parametrize(
+    ("options", "said"),
+    [
+        (["--set", "words"], "NAME=VALUE"),
+        (["--set", "dataset_id=b"], "twice"),
+        (["--set", "words=many"], "words: 'many' is not a number"),
+        (["--set", "x=1", "--set", "y=2"], "y: is not declared"),
+        (["--agent", "nowhere:agent"], "cannot load"),
+        ([*AGENT, "--model", "m"], "not both"),
+        ([*AGENT, "--data", "."], "--data needs --model"),
+        (["--jobs", "2"], "need --each"),
+        (["--each", "gone.csv"], "gone.csv: cannot be read"),
+        (["--import", "nowhere"], "cannot import"),
+    ],
+)
+def test_bad_usage_creates_nothing(options, said):
+    ran = launch("a", *options)
+    assert ran.status == 2 and said in ran.err
+    assert not Path("goalstate.db").exists()
+
+
+def test_a_script_works_a_turn(db):
+    with Store(db) as store:
+        store.start("Go.", in_order(summary("a"), summary("b", name="b")), thread_id="t")
+
+    def submit(*arguments):
+        return cli("submit", "t", *arguments, "--db", db)
+
+    Path("cut.json").write_text('{"summary": ')
+    Path("good.json").write_text('{"summary": "Fine."}\n', encoding="utf-8-sig")
+    Path("good.yaml").write_text("summary: no\n")
+    cut = submit("cut.json", "--json")
+    assert (cut.status, cut.json["problems"][0]["code"]) == (1, "invalid_json")
+    early = submit("good.json", "--goal", "b")
+    assert early.status == 1 and "waits for" in early.out
+    assert [submit("good.json", "--goal", 0, "--key", "k").status for _ in "12"] == [0, 0]
+    # Were it to pick the goal that is ready, a repeat would answer the next one.
+    assert "say which goal" in submit("good.json", "--key", "k").err
+    assert [submit("good.json", "--goal", 2).status, submit().status] == [2, 2]
+    assert submit("good.yaml").status == 0
+    assert "turn completed" in submit("--reply", "Done.").out
+    with Store(db) as store:
+        assert [store.dataset(name).summary for name in "ab"] == ["Fine.", "no"]
+
+
+def test_a_script_gives_up():
+    thread_id = launch("a").json["thread_id"]
+    assert (
+        cli("submit", thread_id, "--give-up", "No data.", "--json").json["turn"]["status"]
+        == "failed"
+    )
+
+
+def test_rows_are_worked_at_once(db):
+    ran = batch([f"together-{n}" for n in range(6)], "--jobs", 3, "--db", db, "--json")
+    assert (ran.status, ran.json["counts"]) == (0, {"completed": 6})
+
+
+def test_run_again_a_batch_does_only_what_is_left():
+    first = batch(["007", "bad", "down", "007"])
+    assert first.status == 1 and "2 completed, 1 failed, 1 open" in first.out
+    Path("mended").touch()
+    again = batch(["new", "down", "007", "007", "bad"])
+    assert again.status == 1 and "3 had ended before" in again.out
+    assert batch(["007", "bad"], "--retry-failed").status == 0
+    assert batch(["007"], "--key", "next-week").status == 0
+    assert calls() == ["007", "bad", "down", "007", "new", "down", "bad", "007"]
+    assert len(cli("threads", "--json").json) == 6
+
+
+def test_a_batch_stops_when_the_agent_is_down():
+    ran = batch([f"down-{n}" for n in range(25)], "--json")
+    assert (ran.status, ran.json["counts"]) == (1, {"open": 10, "not_started": 15})
+
+
+@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL])
+def test_an_interrupted_batch_carries_on(ending):
+    rows = ["a", "b", "stuck", "c"]
+    Path("rows.csv").write_text("\n".join(["dataset_id", *rows]))
+    with subprocess.Popen(
+        [*COMMAND, "launch", "t.json", "--each", "rows.csv", *AGENT],
+        env=ENVIRONMENT,
+        stdout=subprocess.PIPE,
+        text=True,
+        # A shell's background job, such as a CI step, is born ignoring it.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.default_int_handler),
+    ) as process:
+        while "stuck" not in calls() and process.poll() is None:
+            time.sleep(0.02)
+        process.send_signal(ending)
+        printed = process.communicate(timeout=30)[0]
+    if ending == signal.SIGINT:
+        assert process.returncode == 130 and "2 completed, 1 open, 1 not started" in printed
+    Path("mended").touch()
+    assert batch(rows).status == 0
+    assert calls() == ["a", "b", "stuck", "stuck", "c"]
+    assert len(cli("threads", "--json").json) == 4
+
+
+@pytest.mark.parametrize(
+    ("options", "live"),
+    [(["--set", "dataset_id=stuck"], "dataset_summary pending"), (["--each", "rows.csv"], "50%")],
+)
+def test_a_terminal_shows_progress_while_the_agent_works(options, live):
+    Path("rows.csv").write_text("dataset_id\na\nstuck\n")
+    ours, theirs = os.openpty()
+    command = [*COMMAND, "launch", "t.json", *AGENT, *options]
+    with subprocess.Popen(
+        command, env=ENVIRONMENT, stdout=subprocess.PIPE, stderr=theirs
+    ) as process:
+        os.close(theirs)
+        shown, deadline = b"", time.monotonic() + 60
+        while live.encode() not in shown and time.monotonic() < deadline:
+            shown += os.read(ours, 4096)
+        Path("mended").touch()
+        assert b"completed" in process.communicate(timeout=60)[0]
+    os.close(ours)
+    assert live.encode() in shown
+
+
+def rows_of(text, **shared):
+    Path("rows.csv").write_bytes(text.encode())
+    return [row.values for row in read_batch("rows.csv", Template.load("t.json"), shared)]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "dataset_id,words\n007,1.5\nb,\n",
+        "\ufeffDataset ID;WORDS\r\n007;1,5\r\n;\r\nb;\r\n",
+        "sep=;\nDrives, March;;\n\nwords;dataset-id;\n1.5; 007 ;\n;b;\n",
+        'dataset_id\twords\r"007"\t1.5\rdataset_id\twords\rb\r',
+        ",dataset_id,words\n0,007,1.5\n1,b,\n",
+    ],
+)
+def test_a_table_as_a_spreadsheet_saves_it(text):
+    assert rows_of(text) == [{"dataset_id": "007", "words": 1.5}, {"dataset_id": "b", "words": 9}]
+
+
+@pytest.mark.parametrize(
+    ("text", "said"),
+    [
+        ("id,notes\n1,2\n", "no variable: id, notes; variables with no column: dataset_id"),
+        ("dataset_id,Dataset ID\n1,2\n", "given twice: dataset_id"),
+        ("dataset_id,words\na,x\nb,1\n,2\n", r"line 2: words.*\n  line 4: .*dataset_id: is req"),
+        ("dataset_id\na,b\n", "line 2: column 2 has no name"),
+        ("dataset_id;words\na;1.000\n", "line 2: words: 1.000 is ambiguous"),
+        ('dataset_id\n"a\nb\n', "line 2 is not valid CSV"),
+        ("dataset_id\n", "no rows"),
+        ("\n", "no header"),
+    ],
+)
+def test_a_table_that_is_ambiguous_is_refused_with_its_line(text, said):
+    with pytest.raises(InputError, match=f"(?s)rows.csv: .*{said}"):
+        rows_of(text)
+
+
+@pytest.mark.parametrize(
+    ("text", "header"),
+    [
+        ("Speeds, by hour;;\nt;v;w\n1,5;2,5;3\n2,5;3,5;4\n", ["t", "v", "w"]),
+        ("A title\n\nt,v\n1,a;b\n2,c\n", ["t", "v"]),
+        ("note\nfine\nslow, then fine\nfine\n", ["note"]),
+    ],
+)
+def test_the_header_is_found_with_no_names_to_look_for(text, header):
+    Path("rows.csv").write_text(text)
+    with open_table("rows.csv") as table:
+        assert table.header == header
