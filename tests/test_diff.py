@@ -9,7 +9,7 @@ import pytest
 from markdown_it import MarkdownIt
 from pydantic import BaseModel
 
-from goalstate import Goal, InputError, Store
+from goalstate import Goal, GoalDefinition, InputError, Store
 from goalstate.core.events import Origin
 from goalstate.regression.diff import KEPT_REMARKS, Thresholds, diff
 from goalstate.regression.diff_events import interval_of, matched_events, overlap
@@ -160,6 +160,25 @@ def test_outputs(b, old, new, changed):
         found = diff(a, b, ignore=["note"])
         assert (kinds(found), found.ok) == ([("output", path) for path in changed], not changed)
         assert diff(a, b, thresholds=Thresholds(max_output_changes=1)).ok
+
+
+def test_a_goal_from_a_file_is_known_by_its_name_and_compared_by_its_output(a, b):
+    def quoted(store, name, output, words):
+        given = {"name": name, "description": "Quote.", "constraints": [{"text": "It is fair."}]}
+        attested = [{"index": 0, "holds": True, "justification": words}]
+        goal = GoalDefinition.from_data(given | {"example_usage": {"output": output}}).bind()
+        answered(store, goal, {"output": output, "attestations": attested})
+
+    quoted(a, "quote", {"price": 1}, "One.")
+    quoted(b, "quote", {"price": 1}, "Two.")
+    assert diff(a, b).ok
+    quoted(a, "refund", {"price": 1}, "One.")
+    quoted(b, "refund", {"price": 2}, "One.")
+    quoted(a, "this", 1, "One.")
+    quoted(b, "that", 1, "One.")
+    assert [(each.kind, each.goal, each.subject) for each in diff(a, b).differences] == [
+        ("output", "refund", "output.price"), ("only_b", "that", None), ("only_a", "this", None),
+    ]  # fmt: skip
 
 
 def test_dataset_events_gained_lost_moved_and_retagged(a, b):

@@ -13,6 +13,7 @@ from goalstate.audit.failure_rows import last_to_try
 from goalstate.core import events as e
 from goalstate.core.lifecycle import GoalStatus
 from goalstate.errors import InputError
+from goalstate.goals.defined import DefinedGoal
 from goalstate.log.base import Log
 from goalstate.log.commits import Commit, encode, is_thread
 from goalstate.projections.links import by_stream
@@ -120,10 +121,16 @@ def _ended(story: GoalStory, early_stops: list[int]) -> Ended:
     if thread.erased and (change := story.change):
         decisions = [{"label": label, "applies": on} for label, on in change.tags.items()]
         findings = Raw(encode({"label_decisions": decisions, "events": change.events}))
+    goal_type, result = declared.goal_type, state.result or _NULL
+    if goal_type == DefinedGoal.goal_type and not thread.erased:
+        # Every file's goal has this one type. Beside its output, a result only says in the agent's
+        # words that the constraints hold, which its status says too.
+        goal_type = story.declaration["definition"]["name"]
+        result = Raw(encode({"output": (e.plain(result) or {}).get("output")}))
     return Ended(
-        thread.thread_id, declared.dataset, declared.goal_type, declared.name,
+        thread.thread_id, declared.dataset, goal_type, declared.name,
         sha256(state.spec).hexdigest()[:16],
         sha256((thread.turns[story.turn].message or "").encode()).hexdigest()[:16],
         state.status, str(state.failure) if state.failure else None, retries, thread.erased,
-        state.result or _NULL, findings,
+        result, findings,
     )  # fmt: skip
