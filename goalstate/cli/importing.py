@@ -1,0 +1,130 @@
+"""`goalstate import`."""
+
+from collections import Counter
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from goalstate.audit.files import naming_errors
+from goalstate.cli.assignments import Set, assignments
+from goalstate.cli.goal_code import Imports
+from goalstate.cli.options import DEFAULT_DB, Db, Json, print_json
+from goalstate.cli.terminal import progress, say
+from goalstate.errors import InputError
+from goalstate.log.bundles import is_bundle
+from goalstate.store.store import Store
+
+if TYPE_CHECKING:
+    from goalstate.regression.transcripts.importing import ImportReport
+
+_FORMATS = "openai-chat, openai-responses, anthropic, bedrock, gemini, pydantic-ai, atif or roboto"
+_IDS_SHOWN = 10
+
+
+def import_file(
+    file: Annotated[str, typer.Argument(metavar="FILE", help="A bundle, or transcripts.")],
+    format: Annotated[
+        str | None, typer.Option(metavar="F", help=f"{_FORMATS}. By default it is recognised.")
+    ] = None,
+    messages: Annotated[
+        list[str] | None,
+        typer.Option(metavar="PATH", help="Where each record holds its messages, such as run.log."),
+    ] = None,
+    goals: Annotated[
+        str | None, typer.Option(metavar="TEMPLATE", help="Judge calls against these goals.")
+    ] = None,
+    tools: Annotated[
+        list[str] | None,
+        typer.Option("--map", metavar="TOOL[=GOAL]", help="Calls of this tool answer this goal."),
+    ] = None,
+    values: Set = None,
+    set_from: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME=PATH", help="Take a variable's value from each record."),
+    ] = None,
+    retry_budget: Annotated[
+        int | None, typer.Option(metavar="N", help="Rejected answers to allow; by default 3.")
+    ] = None,
+    live: Annotated[
+        bool, typer.Option("--live", help="Let achieved goals change datasets.")
+    ] = False,
+    actor: Annotated[
+        str | None, typer.Option(help="The agent's name; by default, its model's.")
+    ] = None,
+    scrub: Annotated[
+        list[str] | None, typer.Option(metavar="REGEX", help="More to scrub, besides API keys.")
+    ] = None,
+    imports: Imports = None,
+    db: Db = DEFAULT_DB,
+    json: Json = False,
+) -> None:
+    """Add a bundle, or sessions recorded elsewhere, to the store: all of the file or nothing."""
+    with naming_errors("read", file), open(file, "rb"):
+        pass  # before a store is made for it
+    for_goals = any([tools, values, set_from, retry_budget is not None])
+    if is_bundle(file):
+        if for_goals or any([format, messages, goals, live, actor, scrub]):
+            raise InputError(f"{file} is a bundle, which is imported unchanged; drop the options")
+        return _import_bundle(file, db, json=json)
+    from goalstate.regression.transcripts.importing import import_transcripts
+    from goalstate.regression.transcripts.judging import Judging
+
+    judging = None
+    if goals:
+        from goalstate.goals.templates import Template
+
+        template = Template.load(goals)
+        mapped = assignments("--map", [each if "=" in each else f"{each}=" for each in tools or ()])
+        judging = Judging(
+            template,
+            {tool: goal or None for tool, goal in mapped.items()},
+            template.parse_values(assignments("--set", values)),
+            assignments("--set-from", set_from),
+            3 if retry_budget is None else retry_budget,
+        )
+    elif for_goals:
+        raise InputError("--map, --set, --set-from and --retry-budget need --goals TEMPLATE")
+    with Store(db) as store:
+        report = import_transcripts(
+            store, file, format=format, messages=messages or (), judging=judging,
+            live=live, actor=actor, scrub=scrub or (),
+        )  # fmt: skip
+    return print_json(report) if json else _show(report)
+
+
+def _import_bundle(file: str, db: str, *, json: bool) -> None:
+    with Store(db) as store, progress("Importing", lambda: None) as advance:
+        report = store.import_bundle(file, advance)
+    if json:
+        print_json(report)
+        return
+    added = f"New threads: {report.threads:,}. New commits: {report.commits:,}."
+    say(f"✓ Imported {file}. {added} Already here: {report.known_commits:,}.", "green")
+    if report.checkpoints_left_out:
+        say(f"Checkpoints left out, as the store has its own: {report.checkpoints_left_out:,}.")
+    if report.erased:
+        say(f"Erased here, as in the bundle: {', '.join(report.erased)}", "yellow")
+
+
+def _show(report: "ImportReport") -> None:
+    say(f"✓ New threads: {len(report.threads):,}. Already here: {report.known:,}.", "green")
+    more = " …" if len(report.threads) > _IDS_SHOWN else ""
+    facts = {
+        "Threads": " ".join(report.threads[:_IDS_SHOWN]) + more,
+        "Read as": ", ".join(report.formats),
+        "Messages": report.messages,
+        "Tool calls": report.tool_calls,
+        "Tool calls with no result": report.calls_without_result,
+        "Goals": _counted(report.goals),
+        "Secrets scrubbed": report.secrets,
+        "Kept, not interpreted": _counted(report.uninterpreted),
+    }
+    for name, value in facts.items():
+        if value:
+            say(f"{name}: {value}")
+    if report.never_called:
+        say(f"Mapped to a goal, and never called: {', '.join(report.never_called)}", "yellow")
+
+
+def _counted(counts: Counter[str]) -> str:
+    return ", ".join(f"{count:,} {kind}" for kind, count in counts.most_common(20))

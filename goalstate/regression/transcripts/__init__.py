@@ -1,0 +1,1 @@
+"""Read sessions that were recorded elsewhere, and import them as threads."""

@@ -1,0 +1,133 @@
+"""Import a file of transcripts: all of it, or nothing."""
+
+import json
+import os
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from hashlib import sha256
+from pathlib import Path
+from typing import Any
+
+from attrs import Factory, asdict, define
+
+from goalstate.audit.files import naming_errors
+from goalstate.core.events import Origin
+from goalstate.errors import InputError
+from goalstate.goals.problems import choices
+from goalstate.regression.scrubbing import Scrubber
+from goalstate.regression.transcripts.files import records_in
+from goalstate.regression.transcripts.judging import Judging
+from goalstate.regression.transcripts.parts import Called, Said
+from goalstate.regression.transcripts.reading import READERS, Transcript, read_record
+from goalstate.regression.transcripts.writing import ThreadWriter
+from goalstate.store.store import Store
+from goalstate.store.thread import AgentThread
+from goalstate.values import encodable
+
+_LONGEST_METADATA = 200
+
+
+@define
+class ImportReport:
+    """Its counts are of what was added."""
+
+    threads: list[str] = Factory(list)
+    known: int = 0  # transcripts that the store already had
+    formats: Counter[str] = Factory(Counter)
+    messages: int = 0
+    tool_calls: int = 0
+    calls_without_result: int = 0
+    uninterpreted: Counter[str] = Factory(Counter)  # kept as they came, by kind
+    goals: Counter[str] = Factory(Counter)  # by status
+    secrets: int = 0  # scrubbed
+    never_called: list[str] = Factory(list)  # mapped to a goal, and not in the file
+
+    def count(self, transcript: Transcript, thread: AgentThread) -> None:
+        calls = [part for _, part in transcript.parts if isinstance(part, Called)]
+        self.threads.append(thread.thread_id)
+        self.formats[transcript.format] += 1
+        self.messages += sum(isinstance(part, Said) for _, part in transcript.parts)
+        self.tool_calls += len(calls)
+        self.calls_without_result += sum(not call.results for call in calls)
+        self.goals.update(str(goal.status) for goal in thread.goals)
+
+
+def import_transcripts(
+    store: Store,
+    path: str | os.PathLike[str],
+    *,
+    format: str | None = None,
+    messages: Sequence[str] = (),
+    judging: Judging | None = None,
+    live: bool = False,
+    actor: str | None = None,
+    scrub: Iterable[str | re.Pattern[str]] = (),
+) -> ImportReport:
+    """`messages` are dotted paths into each record. `actor` stands in for the model's name."""
+    if format is not None and format not in READERS:
+        raise InputError(f"there is no format {format!r}. {choices(format, READERS)}")
+    paths = [messages] if isinstance(messages, str) else messages
+    file, scrubber = Path(path).expanduser(), Scrubber([scrub] if isinstance(scrub, str) else scrub)
+    report = ImportReport(never_called=[*judging.tools] if judging else [])
+    seen: Counter[str] = Counter()
+    with naming_errors("read", file), store.transaction():
+        for place, record in records_in(file, pointed_into=bool(paths)):
+            with _naming(place):
+                found_before = scrubber.found
+                record = scrubber.value(record)
+                secrets = scrubber.found - found_before
+                judged = judging.of(record) if judging else None
+                how = (
+                    judging and judged and [judged.source, {**judging.tools}, judging.retry_budget]
+                )
+                for transcript in read_record(record, paths, format):
+                    called = {getattr(part, "name", None) for _, part in transcript.parts}
+                    report.never_called = [n for n in report.never_called if n not in called]
+                    digest = _digest([asdict(transcript), how, live, actor])
+                    # Runs that went exactly alike are still separate runs.
+                    seen[digest] += 1
+                    thread_id = f"tr_{_digest([digest, seen[digest]])[:24]}"
+                    if store.log.read_one(thread_id, 1):
+                        report.known += 1
+                        continue
+                    source = {"imported_from": encodable(file.name), "format": transcript.format}
+                    now = store.writer.clock()
+                    writer = ThreadWriter(store.log, now, actor or transcript.model, judged)
+                    thread = writer.write(
+                        transcript,
+                        judging.retry_budget if judging else 3,
+                        thread_id=thread_id,
+                        origin=Origin.LIVE if live else Origin.TRANSCRIPT,
+                        source=source | (judged.source if judged else {}),
+                        metadata=_metadata(transcript),
+                    )
+                    report.count(transcript, thread)
+                    report.uninterpreted.update(writer.uninterpreted)
+                    report.secrets, secrets = report.secrets + secrets, 0
+    return report
+
+
+@contextmanager
+def _naming(place: str) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{place}: {error}") from None
+    except RecursionError:
+        raise InputError(f"{place}: it is nested too deeply") from None
+
+
+def _digest(content: object) -> str:
+    """Of what it says, however the file is laid out."""
+    return sha256(json.dumps(content, sort_keys=True, default=str).encode()).hexdigest()
+
+
+def _metadata(transcript: Transcript) -> dict[str, Any]:
+    """The record's own short fields, such as a task's id or a score."""
+    return {
+        encodable(name): encodable(value) if isinstance(value, str) else value
+        for name, value in transcript.rest.items()
+        if isinstance(value, str | int | float) and len(str(value)) <= _LONGEST_METADATA
+    }

@@ -1,0 +1,179 @@
+"""Read one record, of whichever format, into a `Transcript`."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from decimal import Decimal
+from typing import Any
+
+from attrs import frozen
+
+from goalstate.errors import InputError
+from goalstate.regression.transcripts import frameworks, providers
+from goalstate.regression.transcripts.files import bodies_in, messages_in, system_prompt, without
+from goalstate.regression.transcripts.parts import (
+    SYSTEM,
+    Aside,
+    Called,
+    Json,
+    Part,
+    Said,
+    Time,
+    Uninterpreted,
+    paired,
+    uninterpreted,
+)
+from goalstate.times import to_nanoseconds
+
+READERS: dict[str, Callable[[Json], Iterator[Part]]] = {
+    "openai-chat": providers.openai_chat,
+    "openai-responses": providers.openai_responses,
+    "anthropic": providers.anthropic,
+    "bedrock": providers.bedrock,
+    "gemini": providers.gemini,
+    "pydantic-ai": frameworks.pydantic_ai,
+    "atif": frameworks.atif,
+    "roboto": frameworks.roboto,
+}
+Timed = tuple[int | None, Part]
+
+
+@frozen
+class Transcript:
+    format: str
+    parts: list[Timed]  # each result is inside its call; a time is None only if all are
+    model: str | None
+    rest: Json  # all of the record but its messages
+
+
+def read_record(record: Any, paths: Sequence[str], format: str | None) -> Iterator[Transcript]:
+    """One transcript, and one more for each ATIF subagent that the record embeds."""
+    _refuse_other_atif(record)
+    bodies = bodies_in(record, paths)
+    found = [
+        messages_in(body, as_response=n > 0 and body is bodies[0]) for n, body in enumerate(bodies)
+    ]
+    messages = [message for each, _ in found for message in each]
+    fields = [body for body in bodies if isinstance(body, dict)]
+    format = format or _format_of(messages, fields)
+    parts: list[Part] = []
+    for body, (each, _) in zip(bodies, found, strict=True):
+        if isinstance(body, dict):
+            parts += _opening(body)
+            if format == "roboto" and body.get("messages") is each:
+                each = frameworks.with_roboto_goals(body)["messages"]
+        for message in each:
+            parts += READERS[format](message) if type(message) is dict else [uninterpreted(message)]
+    timed = _timed(paired(parts))
+    if not any(isinstance(part, Said | Called) for _, part in timed):
+        raise InputError(f"it has no message that reads as {format}")
+    embedded = (body.get("subagent_trajectories") for body in fields)
+    subagents = [each for each in embedded if isinstance(each, list)]
+    taken = [*(held for _, held in found), *subagents]
+    rest = without(record, taken) if isinstance(record, dict) else {}
+    yield Transcript(format, timed, _model_of([*messages, *fields]), rest)
+    for trajectories in subagents:
+        for trajectory in trajectories:
+            yield from read_record(trajectory, (), format)
+
+
+def instant(value: object) -> int | None:
+    """From seconds since the epoch, or ISO 8601 with an offset. None if it is neither."""
+    try:
+        if type(value) in (int, float):
+            return to_nanoseconds(int(Decimal(str(value)) * 10**9))
+        return None if str(value).isdecimal() else to_nanoseconds(value)
+    except (ValueError, OverflowError):
+        return None
+
+
+def _refuse_other_atif(record: Any) -> None:
+    match record:
+        case {"schema_version": str(version)} if version.startswith("ATIF-"):
+            if version.partition(".")[0] != "ATIF-v1":
+                raise InputError(f"it is {version}, and only ATIF v1 can be read")
+
+
+def _opening(body: Json) -> Iterator[Part]:
+    yield Time(body.get("created") or body.get("created_at") or body.get("createTime"))
+    prompt = system_prompt(body)
+    blocks = prompt.get("parts", prompt) if isinstance(prompt, dict) else prompt
+    for block in blocks if isinstance(blocks, list) else filter(None, [blocks]):
+        text = block.get("text") if isinstance(block, dict) else block
+        yield Said(SYSTEM, text) if isinstance(text, str) else uninterpreted(block)
+
+
+def _timed(parts: Iterable[Part]) -> list[Timed]:
+    """A part with no time takes the one before it or, at the start, the first there is."""
+    timed: list[Timed] = []
+    now = first = instructions = None
+    for part in parts:
+        if isinstance(part, Time):
+            if (at := instant(part.value)) is not None:
+                now, first = at, at if first is None else first
+            elif part.value is not None:
+                timed.append((now, Uninterpreted("time", part.value)))
+        elif part != instructions:  # Pydantic AI repeats them on every request
+            timed.append((now, part))
+            if isinstance(part, Aside) and part.kind == "instructions":
+                instructions = part
+    return [(first if at is None else at, part) for at, part in timed]
+
+
+def _format_of(messages: list[Any], bodies: list[Json]) -> str:
+    """By the first sign that only one format has. Plain text reads alike in all the rest."""
+    for body in bodies:
+        if "continuation_token" in body or {"org_id", "goals"} <= body.keys():
+            return "roboto"
+    signs = (sign for message in messages if (sign := _sign_in(message)))
+    if found := next(signs, None):
+        return found
+    blocks = [b for m in messages if type(m) is dict for b in _blocks(m) if type(b) is dict]
+    if any("text" in block and "type" not in block for block in blocks):
+        timed = any(type(each) is dict and "created" in each for each in messages)
+        return "roboto" if timed else "bedrock"
+    if any("input" in body for body in bodies):
+        return "openai-responses"
+    is_anthropic = any("system" in body or "stop_reason" in body for body in bodies)
+    return "anthropic" if is_anthropic else "openai-chat"
+
+
+def _sign_in(message: Any) -> str | None:
+    match message:
+        case {"step_id": _}:
+            return "atif"
+        case {"parts": _}:
+            return "pydantic-ai" if "kind" in message else "gemini"
+        case {"role": "roboto"}:
+            return "roboto"
+        case {"role": "tool" | "function"} | {"tool_calls": [_, *_]} | {"function_call": dict()}:
+            return "openai-chat"
+        case {"type": str(kind)} if "role" not in message and kind:
+            return "openai-responses"
+    for block in _blocks(message) if isinstance(message, dict) else ():
+        match block:
+            case {"tool_name": _, "tool_use_id": _}:
+                return "roboto"
+            case {"toolUse": _} | {"toolResult": _}:
+                return "bedrock"
+            case {"type": str(kind)} if kind.endswith(("tool_use", "tool_result", "thinking")):
+                return "anthropic"
+    return None
+
+
+def _blocks(message: Json) -> list[Any]:
+    content = message.get("content")
+    return content if isinstance(content, list) else []
+
+
+def _model_of(holders: list[Any]) -> str | None:
+    """The last one named, since a response is more exact than its request."""
+    for holder in reversed(holders):
+        match holder:
+            case (
+                {"model": str(name)}
+                | {"modelVersion": str(name)}
+                | {"modelId": str(name)}
+                | {"model_name": str(name)}
+                | {"agent": {"model_name": str(name)} | {"name": str(name)}}
+            ) if name.strip() and name.isprintable():
+                return name[:200].strip()
+    return None

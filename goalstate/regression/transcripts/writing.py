@@ -1,0 +1,161 @@
+"""Write one transcript as a thread, at its original times, and leave no turn of it open."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import groupby
+from typing import Any
+
+from attrs import asdict
+
+from goalstate.core.draft import Draft
+from goalstate.core.lifecycle import TurnStatus
+from goalstate.log.base import Log
+from goalstate.regression.transcripts import restating
+from goalstate.regression.transcripts.judging import Judged
+from goalstate.regression.transcripts.parts import (
+    ASSISTANT,
+    USER,
+    Aside,
+    Called,
+    Part,
+    RecordedGoal,
+    Said,
+    Uninterpreted,
+)
+from goalstate.regression.transcripts.reading import Timed, Transcript, instant
+from goalstate.store.restating import restate
+from goalstate.store.store import Store
+from goalstate.store.thread import AgentThread
+
+NO_MESSAGE = "(no text)"
+
+
+class ThreadWriter:
+    """A turn for each user message. Under a template's goals the whole transcript is one turn,
+    so that the replies on the way spend no retry."""
+
+    thread: AgentThread
+
+    def __init__(self, log: Log, now: int, actor: str | None, judged: Judged | None) -> None:
+        self.uninterpreted: list[str] = []
+        self._log, self._now, self._actor, self._judged = log, now, actor, judged
+        self._store = Store(log, clock=lambda: self._now)  # with no handlers, so no effect runs
+        self._goals: list[RecordedGoal] = []
+        self._tried: dict[Called, int] = {}
+        self._last_tries: dict[int, Called] = {}
+
+    def write(self, transcript: Transcript, retry_budget: int, **start: Any) -> AgentThread:
+        turns = iter([transcript.parts] if self._judged else _turns_of(transcript.parts))
+        rest: list[Timed] = [(None, Aside("record", transcript.rest))] if transcript.rest else []
+        self._turn(
+            next(turns), partial(self._store.start, retry_budget=retry_budget, **start), rest
+        )
+        for parts in turns:
+            self._turn(parts, self.thread.send_text, [])
+        return self.thread
+
+    def _turn(self, parts: list[Timed], open_turn: Callable[..., Any], lead: list[Timed]) -> None:
+        asked = next((part for _, part in parts if _is_said_by(USER, part)), None)
+        asked = asked if isinstance(asked, Said) else Said(USER, "")
+        reply = _reply_among(parts)
+        recorded = [(each, restating.goal_of(each)) for each in asked.goals if not self._judged]
+        self._goals = [each for each, goal in recorded if goal]
+        goals = self._judged.goals if self._judged else [goal for _, goal in recorded if goal]
+        calls = [part for _, part in parts if isinstance(part, Called)]
+        self._tried = restating.attempts_at(self._goals, calls)
+        self._last_tries = {self._tried[call]: call for call in calls if call in self._tried}
+
+        self._move_to(parts[0][0])
+        message = asked.text if asked.text.strip() else None if goals else NO_MESSAGE
+        self.thread = open_turn(message, goals)
+        unknown = [(None, Uninterpreted("goal", asdict(g))) for g, goal in recorded if not goal]
+        left = [each for each in (*lead, *unknown, *parts) if each[1] is not asked]
+        for _, group in groupby(left, lambda each: getattr(each[1], "reply", None)):
+            together = [*group]
+            self._judge(together)
+            for at, part in together:
+                self._move_to(at)
+                if part is reply:
+                    self._conclude(reply.text)
+                else:
+                    self._record(part)
+        if reply is None:
+            self._conclude(None)
+
+    def _judge(self, together: list[Timed]) -> None:
+        """The calls of one model reply, which spend one retry at most."""
+        if judged := self._judged:
+            calls = [part for _, part in together if isinstance(part, Called) and not part.copied]
+            if answers := [c for c in calls if c.name in judged.answered_by]:
+                self._move_to(together[0][0])
+                made = [judged.call_of(call.name, call.arguments) for call in answers]
+                self.thread.turn.call_many(made, actor=self._actor)
+
+    def _record(self, part: Part) -> None:
+        turn = self.thread.turn
+        match part:
+            case Said(role, text):
+                actor = self._actor if role == ASSISTANT else None
+                turn.note("message", {"role": role, "text": text}, actor=actor)
+            case Called(name, arguments):
+                if (index := self._tried.get(part)) is not None:
+                    won = (
+                        self._goals[index].status == "achieved" and self._last_tries[index] is part
+                    )
+                    act = restating.achieve if won else restating.reject
+                    self._restate(partial(act, index=index, call=part))
+                turn.record_tool(
+                    name, arguments, part.result, failed=part.failed, actor=self._actor
+                )
+            case Aside(kind, data):
+                turn.note(kind, data)
+            case Uninterpreted(kind, data):
+                self.uninterpreted.append(kind)
+                turn.note("uninterpreted", data)
+
+    def _conclude(self, reply: str | None) -> None:
+        turn = self.thread.turn
+        owed = [index for index, goal in enumerate(turn.state.goals) if goal.is_owed]
+        statuses = {index: self._goals[index].status for index in owed if self._goals}
+        for index in (index for index, status in statuses.items() if status == "achieved"):
+            self._move_to(instant(self._goals[index].concluded))
+            self._restate(partial(restating.achieve, index=index, call=None))
+        if failed := [index for index, status in statuses.items() if status == "failed"]:
+            self._move_to(instant(self._goals[failed[0]].concluded))
+            reason = "the transcript records it as failed"
+            self._restate(lambda draft: draft.fail_goals(failed, "failed_at_source", reason))
+        elif "pending" in statuses.values():
+            self.thread.cancel("a goal was still pending when the transcript was saved")
+        elif owed and self._judged:
+            turn.fail("the transcript ends with no accepted answer", code="transcript_ended")
+        if reply is not None or turn.status is TurnStatus.OPEN:
+            turn.reply(reply, actor=self._actor)
+
+    def _restate(self, decide: Callable[[Draft], None]) -> None:
+        state = self.thread._cursor.state
+        draft = Draft(state, state.last_turn, state.turn, self._now)
+        decide(draft)
+        action = restating.ACTION
+        restate(self._log, state, draft.number, self._now, action, draft.events, self._actor)
+        self.thread.refresh()
+
+    def _move_to(self, at: int | None) -> None:
+        self._now = self._now if at is None else at // 1000 * 1000
+
+
+def _turns_of(parts: list[Timed]) -> Iterator[list[Timed]]:
+    """What comes before the first user message belongs to the first turn."""
+    starts = [index for index, (_, part) in enumerate(parts) if _is_said_by(USER, part)][1:]
+    for start, end in zip([0, *starts], [*starts, None], strict=True):
+        yield parts[start:end]
+
+
+def _reply_among(parts: list[Timed]) -> Said | None:
+    """The assistant's last words, unless it went on to call a tool."""
+    acts = (p for _, p in reversed(parts) if isinstance(p, Called) or _is_said_by(ASSISTANT, p))
+    last = next(acts, None)
+    return last if isinstance(last, Said) else None
+
+
+def _is_said_by(role: str, part: Part) -> bool:
+    return isinstance(part, Said) and part.role == role
