@@ -267,6 +267,8 @@ def test_a_failed_export_leaves_what_was_there(store, tamper, keys, out, tmp_pat
     for scope in ({"threads": ["t1", "absent"]}, {"dataset": "absent"}, {"threads": ["$store"]}):
         with pytest.raises(NotFoundError):
             store.export(out, **scope)
+    with pytest.raises(InputError, match="threads is empty"):
+        store.export(out, threads=[])
     for taken in (keys.private, tmp_path, *tmp_path.glob("goals.db")):
         with pytest.raises(InputError, match="not a bundle, so it is not replaced"):
             store.export(taken)
@@ -392,3 +394,13 @@ def test_the_format_page_is_enough_to_verify_a_bundle(source, keys, out, tmp_pat
     else:
         edit(out, lambda lines: [line for line in lines if b'"stream":"t2"' not in line])
     assert "is not what was signed" in check()
+
+
+def test_a_store_moves_from_sqlite_to_either_database_and_is_signed_there(source, db, keys, out):
+    source.checkpoint(keys.private, keys.note)
+    assert source.export(out).whole
+    assert cli("import", out, "--db", db).status == 0
+    check = ("verify", "--db", db, "--checkpoint", keys.note, "--public-key", keys.public, "--json")
+    assert cli(*check).json["proven_commits"] == 9
+    assert cli("checkpoint", "--db", db, "--key", keys.private, "--out", keys.note).status == 0
+    assert cli(*check).json["proven_commits"] == 10

@@ -151,6 +151,6 @@ def test_files_saved_on_windows_or_pasted(keys):
         triaged(store)
         store.checkpoint(keys.private, keys.note)
         for file in (keys.private, keys.public, keys.note):
-            file.write_bytes(b"\xef\xbb\xbf" + file.read_bytes().strip().replace(b"\n", b"\r\n"))
+            file.write_bytes(b"\xef\xbb\xbf" + file.read_bytes().strip().replace(b"\n", b" \r\n"))
         assert store.verify(checkpoint=keys.note, public_key=keys.public).ok
         assert store.checkpoint(keys.private, keys.note).size == 3

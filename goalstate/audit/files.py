@@ -4,7 +4,6 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from secrets import token_hex
 from typing import BinaryIO
 
 from goalstate.errors import InputError
@@ -21,7 +20,7 @@ def has_content(path: FilePath) -> bool:
 def replacing(path: FilePath) -> Iterator[BinaryIO]:
     """What was there stays until the new file is complete and on disk."""
     file = Path(path).expanduser().resolve()
-    draft = file.with_name(f".goalstate-{token_hex(8)}.part")
+    draft = file.with_name(f".goalstate-{os.urandom(8).hex()}.part")
     with naming_errors("write", path):
         try:
             with draft.open("xb") as opened:

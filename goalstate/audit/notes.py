@@ -20,12 +20,13 @@ from goalstate.log.bundles import FilePath
 
 _ED25519 = b"\x01"
 _PRIVATE = "PRIVATE+KEY+"
+# Compiled on use, since every command imports this module.
 _BASE64 = r"(?:[A-Za-z0-9+/]{4})*(?:[A-Za-z0-9+/]{2}==|[A-Za-z0-9+/]{3}=)?"
 _NAME = r"[^\s+\x00-\x1f\x7f\ud800-\udfff]+"
-_KEY = re.compile(rf"({_NAME})\+([0-9a-f]{{8}})\+(A[Q-Za-f][A-Za-z0-9+/]{{42}})")
-_SIGNATURE = re.compile(rf"— ({_NAME}) ({_BASE64})\n")
-_NOTE = re.compile(rf"([^\x00-\x09\x0b-\x1f\ud800-\udfff]*\n)\n((?:— {_NAME} {_BASE64}\n)+)")
-_CHECKPOINT = re.compile(r"(.+)\n(0|[1-9][0-9]{0,17})\n([A-Za-z0-9+/]{43}=)\n(?:.+\n)*")
+_KEY = rf"({_NAME})\+([0-9a-f]{{8}})\+(A[Q-Za-f][A-Za-z0-9+/]{{42}})"
+_SIGNATURE = rf"— ({_NAME}) ({_BASE64})\n"
+_NOTE = rf"([^\x00-\x09\x0b-\x1f\ud800-\udfff]*\n)\n((?:— {_NAME} {_BASE64}\n)+)"
+_CHECKPOINT = r"(.+)\n(0|[1-9][0-9]{0,17})\n([A-Za-z0-9+/]{43}=)\n(?:.+\n)*"
 
 
 @frozen
@@ -49,7 +50,7 @@ class PublicKey:
         text = _read(path).strip()
         if text.startswith(_PRIVATE):
             raise InputError(f"{path} is a private key; give the .pub file, and keep this one safe")
-        if (parts := _KEY.fullmatch(text)) and str(key := cls(*_key_fields(parts))) == text:
+        if (parts := re.fullmatch(_KEY, text)) and str(key := cls(*_key_fields(parts))) == text:
             return key
         raise InputError(f"{path} is not a public key, as `goalstate keygen` writes one")
 
@@ -73,7 +74,7 @@ class PrivateKey:
     @classmethod
     def load(cls, path: FilePath) -> Self:
         text = _read(path).strip()
-        if text.startswith(_PRIVATE) and (parts := _KEY.fullmatch(text[len(_PRIVATE) :])):
+        if text.startswith(_PRIVATE) and (parts := re.fullmatch(_KEY, text[len(_PRIVATE) :])):
             key = cls(*_key_fields(parts))
             if key.public.id.hex() == parts[2]:
                 return key
@@ -112,20 +113,21 @@ class Checkpoint:
 
     @classmethod
     def parse(cls, note: str, source: object) -> Self:
-        if parts := _CHECKPOINT.fullmatch(open_note(note)[0]):
+        if parts := re.fullmatch(_CHECKPOINT, open_note(note)[0]):
             return cls(parts[1], int(parts[2]), parts[3], note)
         raise InputError(f"{source} is not a checkpoint: an origin, a size, a hash and a signature")
 
     @classmethod
     def load(cls, path: FilePath) -> Self:
-        return cls.parse(_read(path).strip() + "\n", path)
+        lines = _read(path).strip().split("\n")  # as pasted from a message, too
+        return cls.parse("".join(f"{line.strip()}\n" for line in lines), path)
 
 
 def open_note(note: str) -> tuple[str, dict[str, bytes]]:
     """A note's text, and its signatures by their keys' labels. Both empty if it is not a note."""
-    if len(note) > MAX_NOTE_BYTES or not (parts := _NOTE.fullmatch(note)):
+    if len(note) > MAX_NOTE_BYTES or not (parts := re.fullmatch(_NOTE, note)):
         return "", {}
-    signed = [(name, b64decode(value)) for name, value in _SIGNATURE.findall(parts[2])]
+    signed = [(name, b64decode(value)) for name, value in re.findall(_SIGNATURE, parts[2])]
     return parts[1], {f"{name}+{value[:4].hex()}": value[4:] for name, value in signed}
 
 

@@ -27,7 +27,9 @@ def export(
 ) -> None:
     """Write a bundle: a file that can be read and verified without the database."""
     with to_read(db) as store, progress("Exporting", lambda: None) as advance:
-        report = store.export(out, threads or (), dataset, checkpoint=checkpoint, progress=advance)
+        report = store.export(
+            out, threads or None, dataset, checkpoint=checkpoint, progress=advance
+        )
     if json:
         print_json(report)
         return

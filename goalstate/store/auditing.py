@@ -57,16 +57,18 @@ class Auditing(StoreBase):
     def export(
         self,
         path: FilePath,
-        threads: Iterable[str] = (),
+        threads: Iterable[str] | None = None,
         dataset: str | None = None,
         *,
         checkpoint: FilePath | None = None,
         progress: Progress | None = None,
     ) -> Exported:
         """Write a bundle of these threads and of the dataset's or, with neither, of everything."""
-        named = [threads] if isinstance(threads, str) else threads
+        named = [threads] if isinstance(threads, str) else threads or ()
         ids = [check_id("thread_id", each) for each in named]
         dataset = None if dataset is None else check_id("dataset", dataset)
+        if threads is not None and not ids and not dataset:  # a search that found nothing
+            raise InputError("threads is empty; to export the whole store, leave it out")
         return export(self.log, path, ids, dataset, _load(checkpoint), progress)
 
     def import_bundle(self, path: FilePath, progress: Progress | None = None) -> Imported:
