@@ -59,15 +59,15 @@ class DataFolder:
 
     def _paths_of(self, dataset: str) -> list[Path]:
         root, named = self._root, self._root / dataset
-        if self._is_really_inside(named):
-            if named.is_dir():
-                return [named]
-            if root.name == dataset or (not self._batch and self._can_be_all_of(dataset)):
-                return [root]
-            if named.parent.is_dir():
-                by_name = _files_by_name(named.parent, named.parent.stat().st_mtime_ns)
-                if named.name in by_name:
-                    return by_name[named.name]
+        is_inside = self._is_really_inside(named)
+        if is_inside and os.path.isdir(named):
+            return [named]
+        if root.name == dataset or (not self._batch and self._can_be_all_of(dataset)):
+            return [root]
+        if is_inside and os.path.isdir(named.parent):
+            by_name = _files_by_name(named.parent, named.parent.stat().st_mtime_ns)
+            if named.name in by_name:
+                return by_name[named.name]
         raise InputError(
             f"data: {root} has no files for dataset {dataset!r}. Put them in a subfolder of that "
             f"name, or name them {dataset}.csv and so on; a symbolic link does not count"
@@ -80,6 +80,7 @@ class DataFolder:
     def _can_be_all_of(self, dataset: str) -> bool:
         entries = [*self._root.glob("[!.]*")]
         holds_datasets = len(entries) > 1 and all(entry.is_dir() for entry in entries)
+        holds_datasets |= os.path.isdir(self._root / dataset)  # its own, but by a link or by `..`
         return not holds_datasets and self._owner.setdefault(self._root, dataset) == dataset
 
 

@@ -77,7 +77,7 @@ def _named(name: str) -> object:
             return model_agent(name)
         raise InputError(
             f"cannot load the agent {name!r}: {error}. Give module:attribute, or a model as "
-            "provider:model, such as openai:gpt-5"
+            "provider:model, such as openai:gpt-5.5"
         ) from error
 
 

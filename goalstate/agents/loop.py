@@ -28,7 +28,7 @@ class Run:
 
     def end_round(self, returned: object) -> None:
         state = self.turn.state
-        text = _reply_text(returned)
+        text = reply_text(returned)
         replied_itself = state.replies > self._replies and state.stopped
         if replied_itself and text in (None, state.reply):
             return
@@ -42,7 +42,7 @@ def run(turn: Turn, agent: Agent) -> None:
         loop.end_round(agent(turn))
 
 
-def _reply_text(returned: object) -> str | None:
+def reply_text(returned: object) -> str | None:
     if isawaitable(returned):
         if iscoroutine(returned):
             returned.close()

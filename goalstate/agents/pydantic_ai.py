@@ -7,8 +7,8 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from goalstate.agents.calls import parsed
-from goalstate.agents.messages import Called, Said, steps_of
 from goalstate.agents.event_loop import can_run_own_loop, wait_on_shared_loop
+from goalstate.agents.messages import Called, Said, steps_of
 from goalstate.agents.turn import Turn
 from goalstate.errors import InputError, needs_extra
 from goalstate.limits import MAX_STEPS

@@ -35,6 +35,7 @@ class Referee(AbstractCapability[Any]):
         self._tools = {tool.name: tool for tool in turn.tools}
         self._verdicts: dict[str | None, Result] = {}  # of the latest reply, by call id
         self._call_ids: set[str] = set()
+        self._output_call: str | None = None  # it is recorded as the reply
         self._replies = 0
         self._progress = (self._owed, 0)  # the goals owed, and since which reply
 
@@ -101,6 +102,7 @@ class Referee(AbstractCapability[Any]):
         if not isinstance(following, End):
             await self._call(self._record_others, response, following.request.parts)
             return following
+        self._output_call = following.data.tool_call_id
         await self._call(self._record_others, response, ctx.messages[-1].parts)
         output = following.data.output
         if isinstance(output, DeferredToolRequests):
@@ -141,7 +143,7 @@ class Referee(AbstractCapability[Any]):
                 parsed(call.args),
                 returns.get(call.tool_call_id),
             )
-            if name in self._tools:
+            if name in self._tools or call.tool_call_id == self._output_call:
                 continue
             if part is None:
                 cause = f"{type(error).__name__}: {error}" if error else "it was deferred"

@@ -1,0 +1,264 @@
+"""A scripted model behind OpenAI's and Anthropic's HTTP APIs, on the loopback interface.
+
+It refuses with HTTP 400 what those providers would. A reply in the script is text, a list of
+`(tool, arguments)`, an HTTP status to fail with, or a function from the request to one of those.
+"""
+
+import json
+import threading
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+from jsonschema import Draft202012Validator
+
+from tests.provider_rules import check_anthropic, check_openai
+
+_USAGE = {"input_tokens": 11, "output_tokens": 7}
+
+
+class Provider(ThreadingHTTPServer):
+    daemon_threads = True
+
+    def __init__(self, script=()):
+        super().__init__(("127.0.0.1", 0), _Handler)
+        self.script = list(script)
+        self.requests = []
+        self.refusals = []
+        self._prefixes = {}
+        self._lock = threading.Lock()
+
+    @property
+    def environment(self):
+        """What points the official SDKs here."""
+        url = f"http://127.0.0.1:{self.server_port}"
+        keys = {"OPENAI_API_KEY": "test", "ANTHROPIC_API_KEY": "test", "NO_PROXY": "127.0.0.1"}
+        return keys | {"OPENAI_BASE_URL": f"{url}/v1", "ANTHROPIC_BASE_URL": url}
+
+    def answer(self, path, request):
+        api = {"completions": _Chat, "responses": _Responses, "messages": _Anthropic}[path]
+        with self._lock:
+            self.requests.append(request)
+            try:
+                self._check(api, request)
+                assert self.script, "the script has run out"
+                reply = self.script.pop(0)
+                reply = reply(request) if callable(reply) else reply
+                if isinstance(reply, int):
+                    return reply, _error("the service is unavailable")
+                if isinstance(reply, str):
+                    return 200, api.body(request["model"], reply, [])
+                strict = api.strict_schemas(request.get("tools", []))
+                ids = (f"call_{len(self.requests)}_{index}" for index in range(len(reply)))
+                calls = [(next(ids), name, _decoded(it, strict.get(name))) for name, it in reply]
+                return 200, api.body(request["model"], None, calls)
+            except AssertionError as refusal:
+                self.refusals.append(str(refusal))
+                return 400, _error(str(refusal))
+
+    def _check(self, api, request):
+        assert request.get("tools") != [], "an empty list of tools"
+        assert request.get("tool_choice") in (None, "auto", {"type": "auto"}), "forced tool choice"
+        open_calls, seen = set(), set()
+        for kind, call_id in api.exchange(request):
+            if kind == "call":
+                assert call_id not in seen, f"the call id {call_id} is used twice"
+                open_calls.add(call_id)
+                seen.add(call_id)
+                fixed = self._prefixes.setdefault(call_id, prefix := api.prefix(request))
+                is_ours = call_id.startswith("call_")
+                assert fixed == prefix or not is_ours, "the tools or system prompt changed in a run"
+            elif kind == "result":
+                assert call_id in open_calls, f"a result for {call_id}, which was not called"
+                open_calls.remove(call_id)
+            else:
+                assert not open_calls, f"no result for {open_calls}"
+        assert not open_calls, f"no result for {open_calls}"
+        for index in range(20):
+            self._prefixes[f"call_{len(self.requests)}_{index}"] = api.prefix(request)
+
+
+@contextmanager
+def serving(script=()):
+    with Provider(script) as provider:
+        threading.Thread(target=provider.serve_forever, args=(0.01,), daemon=True).start()
+        try:
+            yield provider
+        finally:
+            provider.shutdown()
+    assert provider.refusals == []
+
+
+class _Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def do_POST(self):
+        request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        status, body = self.server.answer(self.path.partition("?")[0].split("/")[-1], request)
+        streams = status == 200 and request.get("stream")
+        payload = (_Anthropic.stream(body) if streams else json.dumps(body)).encode()
+        self.send_response(status)
+        self.send_header("Content-Type", "text/event-stream" if streams else "application/json")
+        self.send_header("Content-Length", str(len(payload)))
+        self.send_header("x-should-retry", "false")
+        self.end_headers()
+        self.wfile.write(payload)
+
+    def log_message(self, *arguments):
+        pass
+
+
+class _Chat:
+    @staticmethod
+    def strict_schemas(tools):
+        return _Responses.strict_schemas([tool["function"] for tool in tools])
+
+    @staticmethod
+    def prefix(request):
+        system = [each for each in request["messages"] if each["role"] in ("system", "developer")]
+        return request.get("tools"), system
+
+    @staticmethod
+    def exchange(request):
+        assert all(tool["type"] == "function" for tool in request.get("tools", []))
+        check_openai([tool["function"] for tool in request.get("tools", [])])
+        for message in request["messages"]:
+            yield "result" if message["role"] == "tool" else "said", message.get("tool_call_id")
+            yield from (("call", call["id"]) for call in message.get("tool_calls") or ())
+
+    @staticmethod
+    def body(model, text, calls):
+        made = [
+            {"id": call_id, "type": "function", "function": {"name": name, "arguments": _text(it)}}
+            for call_id, name, it in calls
+        ]
+        message = {"role": "assistant", "content": text} | ({"tool_calls": made} if made else {})
+        choice = {"index": 0, "message": message, "finish_reason": "tool_calls" if made else "stop"}
+        usage = {"prompt_tokens": 11, "completion_tokens": 7, "total_tokens": 18}
+        head = {"id": "chat_1", "object": "chat.completion", "created": 1, "model": model}
+        return head | {"choices": [choice], "usage": usage}
+
+
+class _Responses:
+    @staticmethod
+    def strict_schemas(tools):
+        return {tool["name"]: tool["parameters"] for tool in tools if tool.get("strict")}
+
+    @staticmethod
+    def prefix(request):
+        return request.get("tools"), request.get("instructions")
+
+    @staticmethod
+    def exchange(request):
+        check_openai(request.get("tools", []))
+        kinds = {"function_call": "call", "function_call_output": "result"}
+        return [(kinds.get(item.get("type")), item.get("call_id")) for item in request["input"]]
+
+    @staticmethod
+    def body(model, text, calls):
+        output = [
+            {"type": "function_call", "id": f"fc_{call_id}", "call_id": call_id, "name": name}
+            | {"arguments": _text(it), "status": "completed"}
+            for call_id, name, it in calls
+        ]
+        if text is not None:
+            content = [{"type": "output_text", "text": text, "annotations": []}]
+            message = {"type": "message", "id": "msg_1", "role": "assistant", "content": content}
+            output.append(message | {"status": "completed"})
+        usage = _USAGE | {
+            "total_tokens": 18,
+            "input_tokens_details": {"cached_tokens": 0, "cache_write_tokens": 0},
+            "output_tokens_details": {"reasoning_tokens": 0},
+        }
+        head = {"id": "resp_1", "object": "response", "created_at": 1, "model": model}
+        settings = {"parallel_tool_calls": True, "tool_choice": "auto", "tools": []}
+        return head | settings | {"status": "completed", "output": output, "usage": usage}
+
+
+class _Anthropic:
+    @staticmethod
+    def strict_schemas(tools):
+        return {tool["name"]: tool["input_schema"] for tool in tools if tool.get("strict")}
+
+    @staticmethod
+    def prefix(request):
+        return request.get("tools"), request.get("system")
+
+    @staticmethod
+    def exchange(request):
+        check_anthropic(request.get("tools", []))
+        assert request["messages"][0]["role"] == request["messages"][-1]["role"] == "user"
+        for message in request["messages"]:
+            content = message["content"]
+            assert content, "an empty message"
+            for block in [{"type": "text", "text": content}] if type(content) is str else content:
+                if block["type"] == "tool_use":
+                    assert isinstance(block["input"], dict), "a tool's input must be an object"
+                    yield "call", block["id"]
+                elif block["type"] == "tool_result":
+                    assert not {"is_error", "status"} <= block.keys(), "both is_error and status"
+                    yield "result", block["tool_use_id"]
+                else:
+                    assert block.get("text", "x").strip(), "a blank text block"
+                    yield "said", None
+
+    @staticmethod
+    def body(model, text, calls):
+        content = [{"type": "text", "text": text}] if text else []
+        content += [{"type": "tool_use", "id": i, "name": n, "input": it} for i, n, it in calls]
+        head = {"id": "msg_1", "type": "message", "role": "assistant", "model": model}
+        stop = {"stop_reason": "tool_use" if calls else "end_turn", "stop_sequence": None}
+        return head | stop | {"content": content, "usage": _USAGE}
+
+    @staticmethod
+    def stream(body):
+        events = [{"type": "message_start", "message": body | {"content": []}}]
+        for index, block in enumerate(body["content"]):
+            if block["type"] == "text":
+                empty, delta = {"text": ""}, {"type": "text_delta", "text": block["text"]}
+            else:
+                empty = {"input": {}}
+                delta = {"type": "input_json_delta", "partial_json": _text(block["input"])}
+            events += [
+                {"type": "content_block_start", "index": index, "content_block": block | empty},
+                {"type": "content_block_delta", "index": index, "delta": delta},
+                {"type": "content_block_stop", "index": index},
+            ]
+        stop = {"stop_reason": body["stop_reason"]}
+        events += [{"type": "message_delta", "delta": stop, "usage": _USAGE}]
+        events += [{"type": "message_stop"}]
+        return "".join(f"event: {each['type']}\ndata: {json.dumps(each)}\n\n" for each in events)
+
+
+def as_strict_model_sends(value, schema, root=None):
+    """With null for each property that was left out and that the schema requires."""
+    root = root or schema
+    if "$ref" in schema:
+        schema = root["$defs"][schema["$ref"].rpartition("/")[2]]
+    for form in schema.get("anyOf", ()):
+        filled = as_strict_model_sends(value, form, root)
+        if Draft202012Validator(root).evolve(schema=form).is_valid(filled):
+            return filled
+    if isinstance(value, list) and "items" in schema:
+        return [as_strict_model_sends(item, schema["items"], root) for item in value]
+    if isinstance(value, dict) and (known := schema.get("properties")):
+        whole = dict.fromkeys(schema.get("required", ())) | value
+        return {k: as_strict_model_sends(v, known.get(k, {}), root) for k, v in whole.items()}
+    return value
+
+
+def _decoded(arguments, strict_schema):
+    """A strict model can send only what the schema allows, unless it is cut off."""
+    if strict_schema is None or isinstance(arguments, str):
+        return arguments
+    arguments = as_strict_model_sends(arguments, strict_schema)
+    assert Draft202012Validator(strict_schema).is_valid(arguments), f"cannot send {arguments}"
+    return arguments
+
+
+def _text(arguments):
+    return arguments if isinstance(arguments, str) else json.dumps(arguments)
+
+
+def _error(message):
+    return {"type": "error", "error": {"type": "api_error", "message": message}}

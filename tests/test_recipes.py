@@ -1,0 +1,107 @@
+"""The recipes of docs/recipes.md, with the official SDKs, against the strict loopback provider."""
+
+import re
+from importlib.util import find_spec
+
+import pytest
+
+from goalstate import DatasetTriageGoal, GoalsFailedError, Store, in_order
+from tests.agent_support import CORRECTED, LABELS, TRIAGE, assert_same_trail, provider_fixture
+from tests.pages import ROOT, run_page
+from tests.provider_server import serving
+from tests.support import decisions, summary, triage, types, unavailable
+
+if not all(map(find_spec, ("openai", "anthropic", "agents", "langchain", "langchain_openai"))):
+    unavailable("the SDKs that the recipes use are not installed")
+
+RECIPES = {
+    "openai_loop": "ds_openai",
+    "anthropic_loop": "ds_anthropic",
+    "agents_sdk": "ds_agents_sdk",
+    "langchain_agent": "ds_langchain",
+}
+provider = provider_fixture
+
+
+@pytest.fixture(params=RECIPES)
+def recipe(request, provider, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = {"__name__": "recipes"}
+    for code in re.findall(r"```python\n(.*?)```", (ROOT / "docs/recipes.md").read_text(), re.S):
+        exec(re.sub(r"^triage\(.*", "", code, flags=re.M), names)
+    with names["store"]:
+        yield names[request.param]
+
+
+@pytest.fixture
+def store():
+    with Store(":memory:") as store:
+        yield store
+
+
+def test_the_page_runs_and_each_recipe_leaves_the_same_trail(tmp_path):
+    with serving(CORRECTED * len(RECIPES)) as provider:
+        printed = run_page("docs/recipes.md", tmp_path, **provider.environment)
+    assert printed.count("['crash']") == len(RECIPES)
+    for actor, dataset in RECIPES.items():
+        assert_same_trail(tmp_path / "goals.db", dataset, actor)
+    for looked, rejected in zip(provider.requests[1::3], provider.requests[2::3], strict=True):
+        assert "[tool call 1]" in str(looked)
+        assert "Missing: low-battery" in str(rejected)
+
+
+def test_saying_done_achieves_nothing(recipe, provider, store):
+    provider.script += [[("read_log", {})], "All done.", "", [(TRIAGE, decisions("a"))]]
+    thread = store.start(goals=[triage()]).run(recipe)
+    assert thread.turn.retries_left == 1
+    assert "impact 9.1 g" in str(provider.requests[-1])
+    assert "goals are still pending" in str(provider.requests[-1])
+
+
+def test_one_reply_spends_one_retry(recipe, provider, store):
+    provider.script += [[(TRIAGE, decisions(labels="a"))] * 5, [(TRIAGE, decisions())], "Done."]
+    thread = store.start("Triage it.", [triage()]).run(recipe)
+    assert types(thread).count("answer_rejected") == 5
+    assert (thread.turn.retries_left, thread.turn.reply_text) == (2, "Done.")
+
+
+def test_cut_off_arguments_are_recorded(recipe, provider, store):
+    if recipe.__name__ == "anthropic_loop":
+        pytest.skip("Anthropic sends arguments as an object")
+    cut = '{"label_decisions": [{"lab'
+    provider.script += [[("read_log", {}), (TRIAGE, cut)], [(TRIAGE, decisions())]]
+    thread = store.start(goals=[triage()]).run(recipe)
+    assert thread.goals[0].attempts[0].submitted == cut
+
+
+def test_a_tool_that_does_not_exist_ends_nothing(recipe, provider, store):
+    provider.script += [[("submit", {})], [(TRIAGE, decisions())]]
+    thread = store.start(goals=[triage()]).run(recipe)
+    [called] = [entry.event for entry in thread.history() if entry.type == "tool_called"]
+    assert (called.name, called.failed, thread.turn.retries_left) == ("submit", True, 3)
+
+
+def test_a_later_goal_learns_the_earlier_result(recipe, provider, store):
+    later = summary(summary_format_spec_prompt="Begin with {{steps.first.summary}}")
+    provider.script += [
+        [("submit_first", {"summary": "a hard landing"})],
+        [("submit_dataset_summary", {"summary": "Yes."})],
+    ]
+    store.start(goals=in_order(summary(name="first"), later)).run(recipe)
+    assert "Begin with a hard landing" in str(provider.requests[1])
+
+
+def test_a_loop_meets_the_step_limit(recipe, provider, store):
+    provider.script += [[("read_log", {})]] * 60
+    thread = store.start(goals=[DatasetTriageGoal(dataset_id="ds", label_vocabulary=LABELS)])
+    with pytest.raises(GoalsFailedError, match="step limit"):
+        thread.run(recipe)
+    assert len(provider.requests) == 50
+
+
+def test_an_outage_spends_nothing(recipe, provider, store):
+    provider.script += [503, [(TRIAGE, decisions())]]
+    thread = store.start(goals=[triage()])
+    with pytest.raises(Exception, match="unavailable"):
+        thread.run(recipe)
+    assert thread.run(recipe).turn.retries_left == 3
