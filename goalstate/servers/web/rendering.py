@@ -98,7 +98,7 @@ _templates.filters |= {
     "counted": lambda number, noun: f"{number:,} {noun}{'' if number == 1 else 's'}",
     "describe": describe,
     "duration": _duration,
-    "iso": to_iso,
+    "instant": lambda instant: to_iso(instant).replace("T", " ").replace("Z", " UTC"),
     "laid_out": _laid_out,
     "plain": plain,
     "share": lambda part: f"{part:.0%}",

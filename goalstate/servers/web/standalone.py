@@ -37,7 +37,7 @@ def serve(
     login = TokenLogin(token, actor)
     app = create_app(store, authenticate=login.authenticate, **options)
     # No access log: a sign-in's address holds the token.
-    config = uvicorn.Config(login.around(app), access_log=False, log_level="warning", ws="none")
+    config = uvicorn.Config(login.around(app), access_log=False, log_level="error", ws="none")
     server = _Server(config)
     server.site = app.state.site
     host, port = address

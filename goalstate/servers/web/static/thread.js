@@ -5,6 +5,7 @@ let cursor = slider.dataset.cursor;
 let feed = null;
 let drawing = false;
 let stale = false;
+let scrubbed = false;
 
 // One request at a time, and always one after the latest change.
 async function redraw() {
@@ -33,7 +34,9 @@ function swap(page) {
   for (const part of document.querySelectorAll("[data-swap]")) {
     part.replaceChildren(...page.getElementById(part.id).childNodes);
   }
+  if (scrubbed) showLastEntry();
   if (stale) return; // the slider has moved on since this page was asked for
+  scrubbed = false;
   const drawn = page.querySelector("#slider");
   slider.max = drawn.max;
   slider.value = drawn.value;
@@ -46,8 +49,13 @@ slider.addEventListener("input", () => {
   if (slider.value === slider.max) address.searchParams.delete("at");
   else address.searchParams.set("at", slider.value);
   history.replaceState(null, "", address);
+  scrubbed = true;
   redraw();
 });
+
+function showLastEntry() {
+  [...document.querySelectorAll(".entry")].pop().scrollIntoView({ block: "nearest" });
+}
 
 function follow() {
   feed?.close();
@@ -75,3 +83,4 @@ function announce(tone, text) {
 
 document.addEventListener("visibilitychange", follow);
 follow();
+if (document.querySelector(".entry.current")) showLastEntry();
