@@ -1,5 +1,6 @@
 """Turns on a PostgreSQL server of the benchmark's own, from 1 and from 8 processes."""
 
+import os
 from concurrent.futures import ProcessPoolExecutor
 from functools import cache
 from itertools import count
@@ -36,6 +37,7 @@ def processes(table: Table, folder: Path, rounds: int) -> None:
 
 @cache
 def _connected(kind: Any, url: str) -> Any:
+    os.environ["CREATE_TABLE"] = "no"  # eventsourcing's tables exist, and its workers would race
     return kind(url)
 
 
