@@ -162,6 +162,22 @@ def test_one_store_serves_one_loop_after_another(astore):
     assert len(asyncio.run(astore.threads(limit=1000))) == 2 * (SLOTS + 10)
 
 
+def test_a_store_that_was_used_works_after_fork(db):
+    script = """
+import asyncio, os, sys
+from goalstate import AsyncStore
+store = AsyncStore(sys.argv[1])
+asyncio.run(store.start("Parent"))
+if not os.fork():
+    asyncio.run(asyncio.wait_for(store.start("Child"), 10))
+    os._exit(0)
+os.wait()
+print([thread.message for thread in asyncio.run(store.threads())])
+"""
+    ran = subprocess.run([sys.executable, "-c", script, db], capture_output=True, text=True)
+    assert ran.stdout == "['Child', 'Parent']\n", ran.stderr
+
+
 @on_a_loop
 async def test_32_tasks_reach_the_log_at_once(astore):
     log, together = astore.sync.log, threading.Barrier(32, timeout=20)

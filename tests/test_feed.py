@@ -1,15 +1,17 @@
 import json
 import signal
+import sqlite3
 import subprocess
 import sys
 import threading
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, suppress
 from itertools import islice
 
 import pytest
 
-from goalstate import ConflictError, DamagedLogError, InputError, StorageError, Store
+from goalstate import BusyError, ConflictError, DamagedLogError, InputError, StorageError, Store
 from tests.support import cli, decisions, summary, triage, triaged
 
 RESET = ["DROP TABLE IF EXISTS seen", "CREATE TABLE seen (thread TEXT, seq BIGINT)"]
@@ -263,6 +265,32 @@ def test_workers_that_run_one_projection_at_once_apply_each_entry_once(store, db
     with ThreadPoolExecutor(4) as pool:
         assert sum(pool.map(work, range(4))) == 1200
     assert rows(store.projection("seen", record)) == sorted(places(everything(store)))
+
+
+def test_a_projection_on_the_callers_connection_commits_and_rolls_back_with_it(sqlite_db):
+    with Store(sqlite_db) as own, closing(sqlite3.connect(sqlite_db)) as connection:
+        thread = triaged(own)
+        projection = Store(connection).projection("seen", record, reset=RESET)
+        assert projection.catch_up() == 6
+        connection.rollback()
+        assert projection.catch_up() == 6
+        connection.commit()
+        assert rows(own.projection("seen", record)) == places(thread.history())
+
+
+def test_a_feed_carries_on_after_its_connection_is_cut(postgresql, postgresql_db):
+    with Store(f"{postgresql_db}&application_name=cut_feed") as store:
+        feed, first = store.follow(name="mailer", wait=False), store.start("Before")
+        seen = places(islice(feed, 1))
+        postgresql.run(
+            "SELECT pg_terminate_backend(pid, 5000) FROM pg_stat_activity "
+            "WHERE application_name = 'cut_feed'"
+        )
+        for _ in range(20):
+            with suppress(BusyError):
+                for entry in feed:
+                    seen += places([entry])
+        assert seen == places(first.history())
 
 
 def test_an_async_apply_is_refused_rather_than_counted_as_done(store):

@@ -7,7 +7,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from goalstate import EffectRefusedError, InputError, Store
+from goalstate import BusyError, EffectRefusedError, InputError, Store
 from tests.support import cli, decisions, triage, triaged, types
 
 MINUTE, AT_ONCE = timedelta(minutes=1), timedelta(0)
@@ -133,6 +133,20 @@ def test_a_bad_thread_does_not_stop_the_rest(at, tamper):
         "a": "thread a, commit 1: its body is unreadable ",
         "b": "thread b, commit 1: its outcome is unreadab",
     }
+
+
+def test_a_locked_thread_does_not_stop_the_rest_but_a_locked_store_does(postgresql_db):
+    with Store(postgresql_db, clock=lambda: THEN) as past, Store(postgresql_db, timeout=0.2) as now:
+        threads = [past.start("Hello", thread_id=name, deadline=MINUTE) for name in "abcd"]
+        with past.transaction():
+            for thread in threads[:3]:
+                thread.turn.note("held", 1)
+            with pytest.raises(BusyError):
+                now.recover()
+        with past.transaction():
+            threads[0].turn.note("held", 2)
+            recovery = now.recover()
+    assert (ids(recovery.problems), ids(recovery.failed)) == (["a"], ["b", "c", "d"])
 
 
 def test_many_workers_at_once_end_each_turn_once_and_run_each_handler_once(at):

@@ -167,7 +167,8 @@ async def agent(turn):
     os.kill(os.getpid(), 9)
 
 async def main(address, db, queue):
-    await Launcher(AsyncStore(db), [TEMPLATE], agent).worker(await Client.connect(address), queue).run()
+    client = await Client.connect(address)
+    await Launcher(AsyncStore(db), [TEMPLATE], agent).worker(client, queue).run()
 
 asyncio.run(main(*sys.argv[1:]))
 """

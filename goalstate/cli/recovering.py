@@ -10,6 +10,7 @@ from typing import Annotated
 import typer
 from rich.table import Table
 
+from goalstate.cli.goal_code import Imports, look_in_working_folder
 from goalstate.cli.options import DEFAULT_DB, Db, Json, print_json, to_read
 from goalstate.cli.terminal import console, line, table, when
 from goalstate.errors import InputError
@@ -38,6 +39,7 @@ def recover(
         str | None,
         typer.Option(metavar="SPAN", help="Also fail open turns silent for this long, like 12h."),
     ] = None,
+    imports: Imports = None,
     db: Db = DEFAULT_DB,
     json: Json = False,
 ) -> None:
@@ -68,9 +70,12 @@ async def _recover(
 
 
 def _handlers(name: str | None) -> Mapping[str, EffectHandler]:
+    if name is None:
+        return {}
+    look_in_working_folder()
     try:
-        handlers = {} if name is None else resolve_name(name)
-    except (ImportError, AttributeError, ValueError) as error:
+        handlers = resolve_name(name)
+    except Exception as error:  # the module is the user's, and may raise anything
         raise InputError(f"--effects: cannot load {name!r}: {error}") from error
     if not isinstance(handlers, Mapping):
         raise InputError(f"--effects: {name} must be a mapping of goal types to handlers")

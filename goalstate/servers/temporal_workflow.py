@@ -25,37 +25,6 @@ _BYTES_A_RUN = 8_000_000
 
 
 @dataclass(frozen=True)
-class Batch:
-    """One thread for each dataset, from a template that the workers hold under this name."""
-
-    template: str
-    datasets: list[str]
-    values: dict[str, Any] = field(default_factory=dict)
-    variable: str = "dataset_id"  # the template's variable that takes each dataset
-    actor: str | None = None
-    concurrency: int = 8
-    attempts: int = 10  # at one dataset, through outages and dead workers
-    attempt_seconds: float = 3_600
-    heartbeat_seconds: float = 30  # a worker that is silent for so long counts as dead
-
-    def __post_init__(self) -> None:
-        datasets = self.datasets
-        if not isinstance(datasets, list | tuple) or {*map(type, datasets)} - {str}:
-            raise InputError("datasets must be a list of dataset ids")
-        if not 1 <= self.concurrency <= MAX_BATCH_CONCURRENCY:
-            raise InputError(f"concurrency must be from 1 to {MAX_BATCH_CONCURRENCY}")
-        if min(self.attempts, self.attempt_seconds, self.heartbeat_seconds) < 1:
-            raise InputError("attempts, attempt_seconds and heartbeat_seconds must be at least 1")
-        if self.variable in self.values:
-            raise InputError(f"values: {self.variable} is set from each of the datasets")
-        if _size([datasets, self.values]) > MAX_BATCH_BYTES:
-            raise InputError(
-                f"the datasets and values take over {MAX_BATCH_BYTES:,} bytes, more than one "
-                "Temporal message should hold; split the batch"
-            )
-
-
-@dataclass(frozen=True)
 class Launch:
     """The activity's input."""
 
@@ -89,14 +58,46 @@ class Tally:
             self.misses.append(ending)
 
 
+@dataclass(frozen=True)
+class Batch:
+    """One thread for each dataset, from a template that the workers hold under this name."""
+
+    template: str
+    datasets: list[str]
+    values: dict[str, Any] = field(default_factory=dict)
+    variable: str = "dataset_id"  # the template's variable that takes each dataset
+    actor: str | None = None
+    concurrency: int = 8
+    attempts: int = 10  # at one dataset, through outages and dead workers
+    attempt_seconds: float = 3_600
+    heartbeat_seconds: float = 30  # a worker that is silent for so long counts as dead
+    so_far: Tally = field(default_factory=Tally)  # set by the workflow, when it continues as new
+
+    def __post_init__(self) -> None:
+        datasets = self.datasets
+        if not isinstance(datasets, list | tuple) or {*map(type, datasets)} - {str}:
+            raise InputError("datasets must be a list of dataset ids")
+        if not 1 <= self.concurrency <= MAX_BATCH_CONCURRENCY:
+            raise InputError(f"concurrency must be from 1 to {MAX_BATCH_CONCURRENCY}")
+        if min(self.attempts, self.attempt_seconds, self.heartbeat_seconds) < 1:
+            raise InputError("attempts, attempt_seconds and heartbeat_seconds must be at least 1")
+        if self.variable in self.values:
+            raise InputError(f"values: {self.variable} is set from each of the datasets")
+        if _size([datasets, self.values]) > MAX_BATCH_BYTES:
+            raise InputError(
+                f"the datasets and values take over {MAX_BATCH_BYTES:,} bytes, more than one "
+                "Temporal message should hold; split the batch"
+            )
+
+
 @workflow.defn(name="goalstate.LaunchBatch", failure_exception_types=[InputError, TypeError])
 class LaunchBatch:
     def __init__(self) -> None:
         self._tally = Tally()
 
     @workflow.run
-    async def run(self, batch: Batch, so_far: Tally | None = None) -> Tally:
-        self._tally = so_far or self._tally
+    async def run(self, batch: Batch) -> Tally:
+        self._tally = batch.so_far
         datasets = list(dict.fromkeys(batch.datasets))
         share = min(_DATASETS_A_RUN, _BYTES_A_RUN // _size(batch.values))
         waiting = iter(datasets[:share])
@@ -109,7 +110,7 @@ class LaunchBatch:
 
         await asyncio.gather(*(take_turns() for _ in range(batch.concurrency)))
         if rest := [*waiting, *datasets[share:]]:
-            workflow.continue_as_new(args=[replace(batch, datasets=rest), self._tally])
+            workflow.continue_as_new(replace(batch, datasets=rest, so_far=self._tally))
         return self._tally
 
     @workflow.query

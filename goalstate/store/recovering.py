@@ -24,6 +24,7 @@ from goalstate.times import span_nanoseconds
 
 IDLE = timedelta(hours=1)
 GRACE = timedelta(minutes=5)
+_MAX_TIMEOUTS = 3  # one may be a locked thread; so many mean that every turn would wait as long
 
 
 @frozen
@@ -61,15 +62,18 @@ class Recovering(StoreBase):
         patience, recovery = _patience(idle, grace), Recovery()
         if self.log.read_only:
             raise InputError(f"{self.log.name} was opened read-only, so it cannot be recovered")
-        if self.log.open_transaction():
+        if self.log.open_transaction() or self.log.defers_commits:
             raise InputError("recover() is refused inside a transaction, where no effect can run")
+        timeouts = 0
         for thread_id, number in unfinished_turns(self.log):
             try:
                 self._recover_turn(thread_id, number, patience, recovery)
-            except BusyError:
-                raise  # no fault of this thread, and every other would wait as long
-            except GoalstateError as error:
-                recovery.problems.append(Unrecovered(thread_id, number, str(error)))
+            except Exception as error:  # a custom goal's code may raise anything
+                timeouts += isinstance(error, BusyError)
+                if timeouts == _MAX_TIMEOUTS:
+                    raise
+                reason = str(error) if isinstance(error, GoalstateError) else repr(error)
+                recovery.problems.append(Unrecovered(thread_id, number, reason))
         return recovery
 
     def _recover_turn(

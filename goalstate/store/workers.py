@@ -6,6 +6,7 @@ call the store in turn, and however slow it is, it starves nobody.
 """
 
 import asyncio
+import os
 import sys
 from collections import deque
 from collections.abc import Awaitable, Callable, Iterator
@@ -115,13 +116,19 @@ _here = _Here()
 
 class Workers:
     def __init__(self) -> None:
+        self.closed = False
+        self._start_afresh()
+
+    def _start_afresh(self) -> None:
+        self._process = os.getpid()
         self._threads = ThreadPoolExecutor(sys.maxsize, "goalstate")  # the slots are the bound
         self._slots = Condition()
         self._free = SLOTS
         self._backlog: deque[Callable[[], None]] = deque()
-        self.closed = False
 
     def submit(self, job: Job[T]) -> None:
+        if self._process != os.getpid():  # the parent's threads do not exist here
+            self._start_afresh()
         with self._slots:
             if self.closed:
                 raise StorageError("the store is closed")
