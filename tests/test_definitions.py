@@ -98,6 +98,13 @@ def test_items_of_an_example_list_are_merged():
     assert goal.submit({"output": {"legs": [{"to": "C"}]}}).accepted
 
 
+def test_a_large_output_is_forgiven_its_nulls_and_told_its_first_fault():
+    goal = started(quote(example_usage={"output": [{"to": "A", "gate": 1}, {"to": "B"}]}))
+    assert faults(goal.submit({"output": [{"to": 1}] * 40_000})) == {("wrong_type", "output[0].to")}
+    assert goal.submit({"output": [{"to": "[1]", "gate": None}] * 20_000}).accepted
+    assert goal.result.output == [{"to": "[1]"}] * 20_000
+
+
 def test_with_no_shape_loading_says_so():
     with pytest.raises(DeclarationError, match=r"shape is unknown.*types=\{'Quote': Model\}"):
         quote(output={"type": "Quote"}, example_usage={})

@@ -15,6 +15,7 @@ from goalstate import InputError, Store, Template, in_order
 from goalstate.goals.batches import read_batch
 from goalstate.goals.rows import open_table
 from tests.pages import ROOT
+from tests.provider_server import serving
 from tests.support import cli, summary
 
 TEMPLATE = {
@@ -100,6 +101,7 @@ def test_a_failed_turn_exits_1_and_an_exception_leaves_it_open():
         (["--agent", "nowhere:agent"], "cannot load"),
         ([*AGENT, "--model", "m"], "not both"),
         ([*AGENT, "--data", "."], "--data needs --model"),
+        (["--agent", "asyncio:sleep"], "is async"),
         (["--jobs", "2"], "need --each"),
         (["--each", "gone.csv"], "gone.csv: cannot be read"),
         (["--import", "nowhere"], "cannot import"),
@@ -158,6 +160,36 @@ def test_run_again_a_batch_does_only_what_is_left():
     assert batch(["007"], "--key", "next-week").status == 0
     assert calls() == ["007", "bad", "down", "007", "new", "down", "bad", "007"]
     assert len(cli("threads", "--json").json) == 6
+
+
+def test_a_model_reads_each_rows_own_files_and_an_outage_is_carried_on(monkeypatch):
+    for name in ("007", "008"):
+        Path("logs", name).mkdir(parents=True)
+        Path("logs", name, "log.txt").write_text(f"The log of {name}.")
+    Path("rows.csv").write_text("dataset_id\n007\n008\n")
+    read, answer = (
+        [("read_file", {"path": "log.txt"})],
+        [("submit_dataset_summary", {"summary": "Fine."})],
+    )
+    command = (
+        "launch",
+        "t.json",
+        "--each",
+        "rows.csv",
+        "--model",
+        "openai-chat:m",
+        "--data",
+        "logs",
+    )
+    with serving([read, answer, 401, read, answer]) as provider:
+        for name, value in provider.environment.items():
+            monkeypatch.setenv(name, value)
+        assert cli(*command, "--json").json["counts"] == {"completed": 1, "open": 1}
+        assert cli(*command).status == 0
+    with Store("goalstate.db") as store:
+        for name in ("007", "008"):
+            why = store.why(name)
+            assert why.actor == "openai-chat:m" and f"The log of {name}." in why.evidence[0].result
 
 
 def test_a_batch_stops_when_the_agent_is_down():
@@ -222,7 +254,7 @@ def rows_of(text, **shared):
         "\ufeffDataset ID;WORDS\r\n007;1,5\r\n;\r\nb;\r\n",
         "sep=;\nDrives, March;;\n\nwords;dataset-id;\n1.5; 007 ;\n;b;\n",
         'dataset_id\twords\r"007"\t1.5\rdataset_id\twords\rb\r',
-        ",dataset_id,words\n0,007,1.5\n1,b,\n",
+        ",dataset_id,Remarks,words\n0,007,Wet.,1.5\n1,b,,\n",
     ],
 )
 def test_a_table_as_a_spreadsheet_saves_it(text):
@@ -232,8 +264,9 @@ def test_a_table_as_a_spreadsheet_saves_it(text):
 @pytest.mark.parametrize(
     ("text", "said"),
     [
-        ("id,notes\n1,2\n", "no variable: id, notes; variables with no column: dataset_id"),
-        ("dataset_id,Dataset ID\n1,2\n", "given twice: dataset_id"),
+        ("id,notes\n1,2\n", "dataset_id has no column. The header is: id, notes"),
+        ("dataset_id,Word\n1,2\n", "'Word' looks meant for words"),
+        ("dataset_id,Dataset ID\n1,2\n", "dataset_id is given twice"),
         ("dataset_id,words\na,x\nb,1\n,2\n", r"line 2: words.*\n  line 4: .*dataset_id: is req"),
         ("dataset_id\na,b\n", "line 2: column 2 has no name"),
         ("dataset_id;words\na;1.000\n", "line 2: words: 1.000 is ambiguous"),

@@ -95,6 +95,20 @@ def test_text_that_is_ambiguous_or_wrong_is_refused(kind, text):
         template.fill(template.parse_values({"v": text}))
 
 
+def test_a_date_is_read_unless_it_is_ambiguous():
+    template = Template("t", "{{day}}", variables={"day": {"format": "date"}})
+    for text in "2030-02-15", "15/02/2030", "2/15/2030", "15.02.2030", "15 Feb 2030":
+        assert template.parse_values({"day": text}) == {"day": "2030-02-15"}
+    with pytest.raises(DeclarationError, match="write 2030-01-02 or 2030-02-01"):
+        template.parse_values({"day": "01/02/2030"})
+
+
+def test_with_no_folder_no_file_may_be_named(tmp_path):
+    (tmp_path / "echo.json").write_text(json.dumps(ECHO))
+    with pytest.raises(DeclarationError, match="a file cannot be named here"):
+        Template("t", goals=[{"definition": str(tmp_path / "echo.json")}], folder=None)
+
+
 def test_a_definition_is_found_beside_the_template_and_is_in_its_hash(tmp_path):
     (tmp_path / "echo.json").write_text(json.dumps(ECHO))
     (tmp_path / "t.yaml").write_text("# A note.\nname: t\ngoals:\n- definition: echo.json\n")

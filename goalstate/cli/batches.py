@@ -11,7 +11,7 @@ from queue import SimpleQueue
 from threading import Event, Thread
 from typing import Any
 
-from attrs import define, field, frozen
+from attrs import define, evolve, field, frozen
 from rich.table import Table
 from rich.text import Text
 
@@ -93,7 +93,8 @@ class Batch:
         if json:
             print_json({"template": self.template.name, "counts": counts, "rows": outcomes})
         else:
-            shown = outcomes if len(outcomes) <= _LISTED else bad[:_LISTED]
+            tried = [outcome for outcome in bad if outcome.thread_id or outcome.error]
+            shown = outcomes if len(outcomes) <= _LISTED else tried[:_LISTED]
             if shown:
                 console().print(_table(shown))
             console().print(line(self._summary(outcomes, counts), "bold"))
@@ -114,8 +115,15 @@ class Batch:
             self._errors += thread is not None and not isinstance(raised, InputError)
             if self._errors >= _ERRORS_IN_A_ROW:
                 self._stop.set()
-        ending = (thread.status, thread.thread_id, earlier, thread.turn.failure) if thread else ()
-        self._outcomes[row.line] = Outcome(row.line, row.values, *ending, error=error)
+        outcome = Outcome(row.line, row.values, earlier=earlier, error=error)
+        if thread:
+            outcome = evolve(
+                outcome,
+                thread_id=thread.thread_id,
+                status=thread.status,
+                failure=thread.turn.failure,
+            )
+        self._outcomes[row.line] = outcome
 
     def _start(self, row: BatchRow) -> AgentThread:
         options: dict[str, Any] = {"retry_budget": self.retry_budget, "actor": self.actor}

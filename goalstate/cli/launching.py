@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from goalstate.cli import views
+from goalstate.cli.assignments import Set, assignments
 from goalstate.cli.goal_code import Imports
 from goalstate.cli.options import DEFAULT_DB, Actor, Db, Json, print_json
 from goalstate.cli.running import AgentName, Data, ModelName, chosen_agent, work_and_show
@@ -19,10 +20,7 @@ from goalstate.store.thread import AgentThread
 
 def launch(
     file: Annotated[str, typer.Argument(metavar="TEMPLATE", help="A JSON, YAML or TOML file.")],
-    settings: Annotated[
-        list[str] | None,
-        typer.Option("--set", metavar="NAME=VALUE", help="A variable's value. May be repeated."),
-    ] = None,
+    settings: Set = None,
     agent: AgentName = None,
     model: ModelName = None,
     data: Data = None,
@@ -49,7 +47,7 @@ def launch(
     if each is None and (jobs > 1 or retry_failed):
         raise InputError("--jobs and --retry-failed need --each")
     template = Template.load(file)
-    values = template.parse_values(_named(settings or []))
+    values = template.parse_values(assignments("--set", settings))
     if each is None:
         template.fill(values)  # a fault in the values creates no store
         work = chosen_agent(agent, model, data)
@@ -69,18 +67,6 @@ def launch(
         batch = Batch(store, template, rows, work, retry_budget, actor, retry_failed)
         batch.run(jobs)
         raise typer.Exit(batch.report(json))
-
-
-def _named(settings: list[str]) -> dict[str, str]:
-    texts: dict[str, str] = {}
-    for setting in settings:
-        name, equals, value = setting.partition("=")
-        if not equals:
-            raise InputError(f"--set takes NAME=VALUE, not {setting!r}")
-        if name.strip() in texts:
-            raise InputError(f"--set gives {name} twice")
-        texts[name.strip()] = value
-    return texts
 
 
 def _show_task(thread: AgentThread, json: bool) -> None:

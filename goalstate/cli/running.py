@@ -4,6 +4,7 @@ import shlex
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
+from inspect import iscoroutinefunction
 from traceback import extract_tb
 from typing import Annotated
 
@@ -16,9 +17,10 @@ from goalstate.agents.turn import Agent
 from goalstate.cli import options, views
 from goalstate.cli.goal_code import Imports, look_in_working_folder
 from goalstate.cli.options import DEFAULT_DB, Actor, Db, Json, print_json, to_change
-from goalstate.cli.terminal import chip, console, printable
+from goalstate.cli.terminal import chip, console
 from goalstate.errors import GoalsFailedError, GoalstateError, InputError, MissingCodeError
 from goalstate.store.thread import AgentThread
+from goalstate.values import printable
 
 INTERRUPTED = 130
 AgentName = Annotated[
@@ -60,7 +62,12 @@ def chosen_agent(
     if model:
         return model_agent(model, data, batch=batch)
     with redirect_stdout(sys.stderr):
-        return resolve_agent(agent) if agent else None
+        work = resolve_agent(agent) if agent else None
+    if iscoroutinefunction(work):
+        raise InputError(
+            f"{agent} is async, and commands take a plain function or a Pydantic AI agent"
+        )
+    return work
 
 
 def work_and_show(thread: AgentThread, work: Agent, actor: str | None, json: bool) -> None:

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from difflib import get_close_matches
 from hashlib import sha256
 from json import dumps
 from typing import Any
@@ -11,7 +12,7 @@ from attrs import frozen
 
 from goalstate.errors import DeclarationError, InputError
 from goalstate.goals.files import FilePath, located
-from goalstate.goals.problems import choices, shorten
+from goalstate.goals.problems import shorten
 from goalstate.goals.rows import Table, column_key, open_table
 from goalstate.goals.templates import Template
 from goalstate.limits import MAX_BATCH_ROWS
@@ -57,39 +58,41 @@ def read_batch(
 
 
 def _columns(header: list[str], template: Template, shared: Mapping[str, Any]) -> list[str]:
-    """The variable of each column, or "" for a column with no name."""
+    """The variable that each column is named for, or else the column's own name."""
     variables = template.variables
     by_key = {column_key(name): name for name in variables}
     columns = [name if name in variables else by_key.get(column_key(name), name) for name in header]
-    named = Counter(filter(None, columns))
-    faults = {
-        "columns that are no variable": [shorten(name) for name in named if name not in variables],
-        "variables given twice": [name for name in named if named[name] + (name in shared) > 1],
-        "variables with no column": [
-            name
-            for name, each in variables.items()
-            if each.required and name not in {*named, *shared}
-        ],
-    }
-    if said := [f"{fault}: {', '.join(names)}" for fault, names in faults.items() if names]:
-        raise InputError(f"in the header, {'; '.join(said)}. {choices('', variables)}")
+    others = {column_key(name): name for name in columns if name and name not in variables}
+    faults = [
+        f"{name} is given twice" for name in variables if columns.count(name) + (name in shared) > 1
+    ]
+    for name in (name for name in variables if name not in columns and name not in shared):
+        # Passed over, a misspelt column would leave every row with the default.
+        if near := get_close_matches(column_key(name), others, n=1):
+            faults.append(
+                f"the column {shorten(others[near[0]])!r} looks meant for {name}; rename it"
+            )
+        elif variables[name].required:
+            faults.append(f"{name} has no column")
+    if faults:
+        raise InputError(f"{'; '.join(faults)}. The header is: {shorten(', '.join(header), 500)}")
     return columns
 
 
 def _texts(
     columns: list[str], cells: list[str], table: Table, template: Template
 ) -> Iterator[tuple[str, str]]:
-    """An empty cell is a value left out."""
+    """An empty cell is a value left out. Other named columns are the table's own business."""
     for index, cell in enumerate(cells):
         name = columns[index] if index < len(columns) else ""
-        if cell and name:
+        if cell and name in template.variables:
             is_number = template.variables[name].type in ("number", "integer")
             # Semicolons are the mark of a spreadsheet that writes a thousand as 1.000.
             if is_number and table.separator == ";" and _THOUSANDS_OR_DECIMALS.fullmatch(cell):
                 forms = f"{cell.replace('.', '')} or {cell}0"
                 raise DeclarationError(f"{name}: {cell} is ambiguous; write {forms}")
             yield name, cell
-        elif cell and index:  # a first column with no name is the row's number
+        elif cell and index and not name:  # a first column with no name is the row's number
             raise DeclarationError(
                 f"column {index + 1} has no name, and holds {shorten(cell)!r}. "
                 f"A value with {table.separator!r} in it needs quotes"

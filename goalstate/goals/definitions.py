@@ -11,9 +11,9 @@ from goalstate.goals.checks import Check, as_input, compile_check
 from goalstate.goals.datasets import Prose
 from goalstate.goals.files import FilePath, located, read_document
 from goalstate.goals.judging import parse
-from goalstate.goals.parameters import Parameter, as_json, completed, refuse, value_problems
+from goalstate.goals.parameters import Parameter, as_json, completed, value_problems
 from goalstate.goals.placeholders import find_bindings, is_certain
-from goalstate.goals.problems import Problem, path_text
+from goalstate.goals.problems import Problem, path_text, refuse
 from goalstate.goals.schemas import JSON_TYPES, Schema, check_schema, route_fault, schema_problems
 
 if TYPE_CHECKING:
@@ -214,7 +214,8 @@ def _written_out(data: Any) -> Any:
         example = data.get("example_usage")
         sample = example.get("output") if isinstance(example, dict) else None
         # A bare "object" or "array" leaves the fields to the example.
-        has_example = output.get("type") == {dict: "object", list: "array"}.get(type(sample))
+        kind = "object" if isinstance(sample, dict) else "array" if isinstance(sample, list) else ""
+        has_example = output.get("type") == kind
         if says_more or not (is_named or has_example):
             name = (
                 output.pop("type", None) if is_named and type(output.get("type")) is str else None

@@ -30,6 +30,8 @@ def located(place: object) -> Iterator[None]:
 
 
 def read_text(path: FilePath, limit: int) -> str:
+    if "\0" in str(path):
+        raise InputError("is not a file's name")
     try:
         with open(path, "rb") as file:
             return decoded(file, limit)

@@ -1,7 +1,9 @@
 """Named values, each with a schema: a definition's parameters and a template's variables."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from datetime import datetime
 from decimal import Decimal
 from typing import Any
 
@@ -10,7 +12,7 @@ from pydantic_core import from_json, to_json
 
 from goalstate.errors import DeclarationError, InputError
 from goalstate.goals.files import parse
-from goalstate.goals.problems import Problem, choices, path_text, shorten
+from goalstate.goals.problems import Problem, choices, path_text, refuse, shorten
 from goalstate.goals.schemas import Route, Schema, check_schema, schema_problems
 
 _BOOLEANS = dict.fromkeys(("true", "yes", "y", "on", "1"), True)
@@ -22,6 +24,17 @@ _SPELLINGS = {
     r"[0-9]{1,3}([\s'][0-9]{3})+([.,][0-9]+)?": ".,",
     r"(?![1-9][0-9]{0,2},[0-9]{3}$)[0-9]+,[0-9]+": ",",
 }
+_DATES = (
+    "%Y-%m-%d",
+    "%Y/%m/%d",
+    "%d.%m.%Y",
+    "%d/%m/%Y",
+    "%m/%d/%Y",
+    "%d %b %Y",
+    "%d %B %Y",
+    "%b %d, %Y",
+    "%B %d, %Y",
+)
 _WANTED = {
     "boolean": "true or false",
     "integer": "a whole number in plain digits",
@@ -64,6 +77,8 @@ class Parameter:
     def read(self, text: str) -> Any:
         """The value that someone typed. Text stays as it is, so `007` keeps its zeros."""
         kinds = self.type if isinstance(self.type, list) else [self.type]
+        if self.schema.get("format") == "date":
+            return _iso_date(text.strip()) or None
         if "string" in kinds:
             return text
         word = text.strip()
@@ -80,6 +95,19 @@ class Parameter:
             raise DeclarationError(f"{shorten(text)!r} is not {wanted}") from None
         is_whole = isinstance(value, float) and value.is_integer() and abs(value) < 2**53
         return int(value) if is_whole and "number" not in kinds else value
+
+
+def _iso_date(text: str) -> str:
+    """A spreadsheet rewrites every date in its own way."""
+    days = set()
+    for spelling in _DATES:
+        with suppress(ValueError):
+            days.add(datetime.strptime(text, spelling).date().isoformat())
+    if len(days) > 1:
+        raise DeclarationError(f"{text} is ambiguous; write {' or '.join(sorted(days))}")
+    if text and not days:
+        raise DeclarationError(f"{shorten(text)!r} is not a date; write it as YYYY-MM-DD")
+    return days.pop() if days else text
 
 
 def _plain_digits(number: str) -> str:
@@ -114,11 +142,6 @@ def value_problems(
     for name, parameter in declared.items():
         if parameter.required and name not in values:
             yield Problem("missing", path_text((*where, name)), "is required")
-
-
-def refuse(problems: Iterable[Problem]) -> None:
-    if listed := "; ".join(map(str, problems)):
-        raise DeclarationError(shorten(listed, 20_000))
 
 
 def as_json(value: object) -> Any:

@@ -29,6 +29,8 @@ default example examples deprecated readOnly writeOnly contentEncoding contentMe
 discriminator"""
 _UNNAMED, _NAMED = frozenset(_HOLD_SCHEMAS.split()), frozenset(_NAME_SCHEMAS.split())
 _KEYWORDS = _UNNAMED | _NAMED | frozenset(_HOLD_VALUES.split())
+_COMBINE = {"$ref", "allOf", "anyOf", "oneOf"}
+_ALL_FAULTS_UP_TO_BYTES = 256 * 1024
 _CODES = {"type": "wrong_type", "required": "missing"}
 
 
@@ -69,7 +71,7 @@ def check_schema(schema: Schema, where: Route) -> None:
 
 
 def schema_problems(schema: Schema, value: object, where: Route) -> Iterator[Problem]:
-    for error in _validator(to_json(schema)).iter_errors(value):
+    for error in _errors(schema, value):
         path, kind, detail = (*where, *error.instance_path), error.kind.name, _detail(error)
         if kind == "required":
             yield Problem("missing", path_text((*path, detail["property"])), "is required")
@@ -83,11 +85,9 @@ def schema_problems(schema: Schema, value: object, where: Route) -> Iterator[Pro
 
 
 def forgiven(schema: Schema, value: Any) -> Any:
-    """A copy less each `null` sent for a field that is left out, with stringified JSON decoded."""
-    validator, root = _validator(to_json(schema)), [from_json(to_json(value))]
-    while sum(_forgive(root, error) for error in [*validator.iter_errors(root[0])]):
-        pass
-    return root[0]
+    """The value less each `null` sent for a field that is left out, with stringified JSON read."""
+    is_valid = _validator(to_json(schema)).is_valid(value)
+    return value if is_valid else _mended(schema, [schema], value, 1)
 
 
 def parts_within(schema: Schema, parts: list[Schema], step: str | int) -> list[Schema]:
@@ -135,7 +135,7 @@ def _is_open(part: Schema) -> bool:
     """Whether it lets a value hold fields or items that it does not describe."""
     if "properties" in part:
         return "patternProperties" in part or bool(part.get("additionalProperties"))
-    if part.keys() & {"items", "$ref", "allOf", "anyOf", "oneOf"}:
+    if part.keys() & {"items", *_COMBINE}:
         return False
     return part.get("type") not in ("string", "number", "integer", "boolean", "null")
 
@@ -157,6 +157,18 @@ def _part_at(schema: Schema, route: list[str | int]) -> Schema:
     return next((part for part in alternatives(schema, parts) if "properties" in part), {})
 
 
+def _errors(schema: Schema, value: object) -> Iterator["ValidationError"]:
+    from jsonschema_rs import ValidationError
+
+    validator = _validator(to_json(schema))
+    try:
+        validator.validate(value)
+    except ValidationError as first:
+        # The library makes all its errors at once, at a hundred times the size of the value.
+        is_small = len(to_json(value)) <= _ALL_FAULTS_UP_TO_BYTES
+        yield from validator.iter_errors(value) if is_small else [first]
+
+
 def _detail(error: "ValidationError") -> dict[str, Any]:
     return dict(error.kind.as_dict())
 
@@ -175,31 +187,39 @@ def _said(error: "ValidationError") -> str:
     return message if len(message) < 400 else f"{message[:120]}…{message[-200:]}"
 
 
-def _forgive(root: list[Any], error: "ValidationError") -> bool:
-    *route, last = (0, *error.instance_path)
-    detail = _detail(error)
-    # An earlier mend may have taken the value away.
-    with suppress(LookupError, TypeError, ValueError):
-        holder: Any = root
-        for step in route:
-            holder = holder[step]
-        value = holder[last]
-        if value is None and isinstance(holder, dict):
-            del holder[last]
-            return True
-        wants_container = {"object", "array"} & {*detail.get("types", ())}
-        if isinstance(value, str) and wants_container and not too_deep("[" * len(route) + value):
-            decoded = from_json(value, allow_inf_nan=False)
-            if isinstance(decoded, list | dict):
-                holder[last] = decoded
-                return True
-    # Among alternatives, one field's null may be another's value: mend only the nearest miss.
-    nearest: list[ValidationError] = min(detail.get("context", [[]]), key=_distance)
-    return any([_forgive(root, each) for each in nearest])  # noqa: C419
+def _mended(schema: Schema, parts: list[Schema], value: Any, depth: int) -> Any:
+    is_stringified = isinstance(value, str) and value.lstrip().startswith(("{", "["))
+    if is_stringified and _rules_out(schema, parts, "string") and not too_deep("[" * depth + value):
+        with suppress(ValueError):
+            value = from_json(value, allow_inf_nan=False)
+    if isinstance(value, list):
+        return [
+            _mended(schema, parts_within(schema, parts, index), item, depth + 1)
+            for index, item in enumerate(value)
+        ]
+    if not isinstance(value, dict):
+        return value
+    fields = ((key, item, parts_within(schema, parts, key)) for key, item in value.items())
+    return {
+        key: _mended(schema, within, item, depth + 1)
+        for key, item, within in fields
+        if item is not None or not _rules_out(schema, within, "null")
+    }
 
 
-def _distance(errors: list["ValidationError"]) -> int:
-    return sum(error.instance is not None for error in errors)
+def _rules_out(schema: Schema, parts: list[Schema], kind: str) -> bool:
+    """Whether no form that the parts describe takes a "string", or a "null"."""
+    for part in alternatives(schema, parts):
+        values = [part["const"]] if "const" in part else part.get("enum")
+        if values is not None:
+            takes = any(
+                each is None if kind == "null" else isinstance(each, str) for each in values
+            )
+        else:
+            takes = kind in part.get("type", () if part.keys() & _COMBINE else kind)
+        if takes:
+            return False
+    return bool(parts)
 
 
 def _readable_by(read: Callable[[str], object]) -> Callable[[str], bool]:

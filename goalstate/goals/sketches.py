@@ -14,10 +14,10 @@ from goalstate.goals.base import Goal, goal_class, load_goal, spec_of
 from goalstate.goals.composition import Filled, Group
 from goalstate.goals.defined import DefinedGoal
 from goalstate.goals.definitions import GoalDefinition, Types
-from goalstate.goals.files import located
-from goalstate.goals.parameters import as_json, completed, refuse
+from goalstate.goals.files import FilePath, located
+from goalstate.goals.parameters import as_json, completed
 from goalstate.goals.placeholders import Binding, fill_variables, find_bindings, is_certain
-from goalstate.goals.problems import Problem, shape_problem
+from goalstate.goals.problems import Problem, refuse, shape_problem
 from goalstate.limits import MAX_GOALS
 
 _FORMS = "a goal has a goal_type or a definition, or is all_of or in_order with a list of goals"
@@ -96,7 +96,7 @@ class Sketches:
 class Sketcher:
     """Reads goals given as data or as objects. Definitions are files beside the template."""
 
-    def __init__(self, folder: Path, types: Types | None) -> None:
+    def __init__(self, folder: FilePath | None, types: Types | None) -> None:
         self.folder = folder
         self.types = types
         self.count = 0
@@ -144,9 +144,10 @@ class Sketcher:
     def _definition(self, given: object) -> GoalDefinition:
         if isinstance(given, GoalDefinition):
             return given
-        if isinstance(given, str | Path):
-            return GoalDefinition.load(self.folder / given, self.types)
+        if isinstance(given, str | Path) and self.folder is not None:
+            return GoalDefinition.load(Path(self.folder, given), self.types)
         with located("definition"):
             if not isinstance(given, Mapping):
-                raise DeclarationError("must be a file's path, or the definition itself")
+                path = "; a file cannot be named here" if self.folder is None else ", or its file"
+                raise DeclarationError(f"give the definition itself{path}")
             return GoalDefinition.from_data(given, self.types)

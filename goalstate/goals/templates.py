@@ -14,9 +14,9 @@ from goalstate.goals.datasets import Prose
 from goalstate.goals.definitions import GoalDefinition, Part, Types
 from goalstate.goals.files import FilePath, located, read_document
 from goalstate.goals.judging import parse
-from goalstate.goals.parameters import Parameter, as_json, completed, refuse, value_problems
+from goalstate.goals.parameters import Parameter, as_json, completed, value_problems
 from goalstate.goals.placeholders import STEPS, fill_variables, find_bindings
-from goalstate.goals.problems import Problem
+from goalstate.goals.problems import Problem, refuse
 from goalstate.goals.schemas import Schema
 from goalstate.goals.sketches import Sketch, Sketcher
 
@@ -30,7 +30,10 @@ class _Heading(Part):
 
 
 class Template:
-    """Goals are objects, or data as a file has them. A variable is a JSON Schema."""
+    """Goals are objects, or data as a file has them. A variable is a JSON Schema.
+
+    Definitions named by a path are looked for from `folder`. With None, no file may be named.
+    """
 
     def __init__(
         self,
@@ -41,7 +44,7 @@ class Template:
         description: str = "",
         *,
         types: Types | None = None,
-        folder: FilePath = ".",
+        folder: FilePath | None = ".",
     ) -> None:
         heading = _heading(
             {"name": name, "description": description, "message": message, "variables": variables}
@@ -50,7 +53,7 @@ class Template:
         self.variables = {
             key: _variable(key, each or {}) for key, each in heading.variables.items()
         }
-        self._goals = Sketcher(Path(folder), types).group(goals or (), "goals")
+        self._goals = Sketcher(folder, types).group(goals or (), "goals")
         self._message_bindings = tuple(find_bindings({"message": message}))
         if message is None and not self._goals.members:
             raise DeclarationError("a template needs a message, goals, or both")
