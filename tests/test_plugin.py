@@ -4,11 +4,12 @@ import os
 import re
 import subprocess
 import sys
+from importlib.util import find_spec
 
 import pytest
 
 from tests.pages import ROOT, run_page
-from tests.support import cli
+from tests.support import cli, unavailable
 
 KEY = "sk-" + "proj-" + "Ab3" * 12
 PRELUDE = """
@@ -328,3 +329,26 @@ def test_the_docs_page_prints_what_it_shows(tmp_path):
     assert "2 passed" in printed
     for shown in re.findall(r"```text\n(.*?)```", (ROOT / "docs/testing.md").read_text(), re.S)[:2]:
         assert shown in printed
+
+
+def test_a_pydantic_ai_agent_sync_and_async(suite):
+    if not find_spec("pydantic_ai"):
+        unavailable("needs pydantic-ai")
+    suite.pytester.makepyfile(
+        model_agent="from pydantic_ai import Agent\nfrom pydantic_ai.models.test import "
+        "TestModel\nagent = Agent(TestModel(call_tools=['submit_dataset_summary']))"
+    )
+    suite.write("""
+def test_both(goalstate):
+    async def work():
+        thread = await goalstate.async_store.start(goals=summary("other"))
+        return await thread.run(goalstate.agent("model_agent:agent"))
+
+    first = asyncio.run(work())
+    second = goalstate.store.start("Go", summary()).run(goalstate.agent("model_agent:agent"))
+    assert first.goals[0].result.summary == second.goals[0].result.summary == "a"
+    assert second.turn.reply_text and second.history()[-1].actor
+""")
+    suite.pytester.runpytest_subprocess("--goalstate-record").assert_outcomes(passed=1)
+    (suite.pytester.path / "model_agent.py").unlink()
+    suite.play().assert_outcomes(passed=1)

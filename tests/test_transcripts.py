@@ -189,6 +189,7 @@ LAYOUTS = {
     "record": json.dumps({"score": 1, "log": CHAT}),
     "array of records": json.dumps([{"log": CHAT}], indent=2),
     "a message a line": "\n".join(map(json.dumps, CHAT)),
+    "capitals": json.dumps([each | {"role": each["role"].title()} for each in CHAT]),
     "windows": "\ufeff\r\n" + json.dumps(CHAT, indent=2).replace("\n", "\r\n") + "\r\n\r\n",
 }
 

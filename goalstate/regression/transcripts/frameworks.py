@@ -141,7 +141,9 @@ def _roboto_goal(goal: Any) -> RecordedGoal | Part:
         }:
             fields = {name: value for name, value in data.items() if name != "goal_type"}
             call, concluded = goal.get("achieve_tool_use_id"), goal.get("concluded_at")
-            return RecordedGoal(goal_type, fields, status, call, concluded)
+            return RecordedGoal(
+                goal_type, fields, status, None if call is None else str(call), concluded
+            )
     return uninterpreted({"type": "goal", "goal": goal})
 
 

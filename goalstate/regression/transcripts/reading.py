@@ -51,7 +51,7 @@ def read_record(record: Any, paths: Sequence[str], format: str | None) -> Iterat
     found = [
         messages_in(body, as_response=n > 0 and body is bodies[0]) for n, body in enumerate(bodies)
     ]
-    messages = [message for each, _ in found for message in each]
+    messages = [_with_plain_role(message) for each, _ in found for message in each]
     fields = [body for body in bodies if isinstance(body, dict)]
     format = format or _format_of(messages, fields)
     parts: list[Part] = []
@@ -60,7 +60,7 @@ def read_record(record: Any, paths: Sequence[str], format: str | None) -> Iterat
             parts += _opening(body)
             if format == "roboto" and body.get("messages") is each:
                 each = frameworks.with_roboto_goals(body)["messages"]
-        for message in each:
+        for message in map(_with_plain_role, each):
             parts += READERS[format](message) if type(message) is dict else [uninterpreted(message)]
     timed = _timed(paired(parts))
     if not any(isinstance(part, Said | Called) for _, part in timed):
@@ -83,6 +83,13 @@ def instant(value: object) -> int | None:
         return None if str(value).isdecimal() else to_nanoseconds(value)
     except (ValueError, OverflowError):
         return None
+
+
+def _with_plain_role(message: Any) -> Any:
+    match message:
+        case {"role": str(role)}:  # some logs write USER or Assistant
+            return message | {"role": role.strip().lower()}
+    return message
 
 
 def _refuse_other_atif(record: Any) -> None:

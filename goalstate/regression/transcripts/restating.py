@@ -34,8 +34,8 @@ def goal_of(recorded: RecordedGoal) -> Filled | None:
 def attempts_at(goals: Sequence[RecordedGoal], calls: Sequence[Called]) -> dict[Called, int]:
     """The goal that each call tried. A record names only the last try; the earlier ones are the
     calls of the same tool that failed before it."""
-    last_tries = {call.id: call for call in calls}
-    last_tries |= {call.id: call for call in reversed(calls) if not call.failed}
+    last_tries = {str(call.id): call for call in calls}
+    last_tries |= {str(call.id): call for call in reversed(calls) if not call.failed}
     tried = {
         last_tries[goal.last_call]: index
         for index, goal in enumerate(goals)
