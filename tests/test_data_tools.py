@@ -161,6 +161,19 @@ def test_text_among_numbers_is_pointed_out(cell, tmp_path):
     assert query(tmp_path, content, "SELECT max(at) AS at FROM data") == ["at", "2026-01-02"]
 
 
+@pytest.mark.parametrize(
+    ("content", "warning"),
+    [
+        ("site;n\na;1.200\nb;35\n", "may separate thousands"),
+        ("site,n\na,1\nb,2\nTotal,3\n", "Line 4 looks like a row of totals"),
+        ("site,n\na,31/01/2024\nb,01/02/2024\n", "as numbers or dates"),
+        ("site,n\na,31 Jan 2024\n", "as numbers or dates"),
+    ],
+)
+def test_what_a_query_would_misread_is_pointed_out(content, warning, tmp_path):
+    assert warning in query(tmp_path, content, "SELECT max(n) FROM data")[0]
+
+
 def test_repeated_and_blank_column_names(tmp_path):
     assert query(tmp_path, 'a,A,,b`"\n1,2,3\n', "SELECT * FROM data") == [
         'a,A_2,column_3,"b`"""',

@@ -40,7 +40,7 @@ provider = provider_fixture
 
 
 class Scripted(FunctionModel):
-    """Replies as in `provider_server`, or a whole response, or an exception. Every id is the same."""
+    """Replies as in `provider_server`, whole responses or exceptions. Every id is the same."""
 
     def __init__(self, *script):
         self.script, self.seen = list(script), []

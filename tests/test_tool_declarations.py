@@ -180,7 +180,7 @@ def test_inlining_keeps_the_meaning_of_a_recursive_schema():
 
 def test_shared_definitions_do_not_grow_exponentially():
     pairs = {
-        f"d{n}": {"properties": dict.fromkeys("ab", {"$ref": f"#/$defs/d{n + 1}"})}
+        f"d{n}": {"properties": {key: {"$ref": f"#/$defs/d{n + 1}"} for key in "ab"}}
         for n in range(40)
     }
     schema = inlined({"$ref": "#/$defs/d0", "$defs": pairs | {"d40": TEXT}})

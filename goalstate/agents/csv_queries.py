@@ -14,9 +14,12 @@ from goalstate.goals.problems import shorten
 from goalstate.goals.rows import Table, open_table
 from goalstate.limits import MAX_CSV_BYTES, MAX_QUERY_SECONDS
 
-_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
+_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", re.ASCII)
 _NUMBER_WOULD_CHANGE = re.compile(r"0\d+|\d{20,}|9\d{18}")  # 007, or perhaps past 64 bits
-_NUMBER_IN_DISGUISE = re.compile(r"\W{0,3}\d[\d\s,.']*[^\w\s:/-]?\s?\W?")  # $1,234.50 or 12 %
+_IN_DISGUISE = re.compile(r"\W{0,3}\d[\d\W]*|\d\d?\W[A-Za-z]{3,9}\W\d.*")  # $1,200 or 31 Jan 2024
+_SORTS = re.compile(r"\d{4}\W\d\d\W\d\d|\d\d:\d\d")  # dates and times that order well as text
+_PERHAPS_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}\.\d{3}")
+_TOTAL = re.compile(r"(grand |sub)?totals?:?", re.IGNORECASE)
 _DECIMAL_COMMA = re.compile(r"[-+]?\d+,\d+([eE][-+]?\d+)?")
 _READING = {
     sqlite3.SQLITE_SELECT,
@@ -36,16 +39,16 @@ class CsvTable:
         finalize(self, db.close)
         with open_table(path) as table:
             self._columns = _distinct(table.header)
-            types, self._doubts = _survey(self._columns, _cells(table))
+            types, self._doubts = _survey(self._columns, table)
         declared = ", ".join(f"{_quoted(c)} {t}" for c, t in zip(self._columns, types, strict=True))
         with db, open_table(path) as table:
             db.execute(f"CREATE TABLE data ({declared})")
-            db.executemany(f"INSERT INTO data VALUES ({','.join('?' * len(types))})", _cells(table))
+            db.executemany(f"INSERT INTO data VALUES ({','.join('?' * len(types))})", _rows(table))
         db.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, _LONGEST_VALUE)
 
     def query(self, sql: str) -> Iterator[str]:
         """The header and each row, as lines of CSV."""
-        used: set[str | None] = set()
+        used: set[str | None] = {None}
 
         def authorize(action: int, table: str | None, column: str | None, *_: object) -> int:
             used.add(column)
@@ -56,7 +59,7 @@ class CsvTable:
         self._db.set_progress_handler(lambda: time.monotonic() > deadline, 1_000)
         try:
             rows = self._db.execute(sql)
-            doubts = [doubt for column, doubt in self._doubts.items() if column in used]
+            doubts = [f"[{doubt}]\n" for column, doubt in self._doubts.items() if column in used]
             yield "".join(doubts) + _line(column[0] for column in rows.description or ())
             yield from map(_line, rows)
         except sqlite3.Error as error:
@@ -66,37 +69,50 @@ class CsvTable:
             raise InputError(f"{error}. Give one SELECT on data({columns})") from None
 
 
-def _cells(table: Table) -> Iterator[list[str | None]]:
+def _rows(table: Table) -> Iterator[list[str | None]]:
     width = len(table.header)
     for line, cells in table.rows:
         if any(cells[width:]):
             raise InputError(f"line {line} has more cells than the header; use read_file")
-        if table.separator == ";":  # which spreadsheets choose where the decimal mark is a comma
-            cells = [c.replace(",", ".") if _DECIMAL_COMMA.fullmatch(c) else c for c in cells]
-        yield [cell or None for cell in cells[:width]] + [None] * (width - len(cells))
+        yield [_value(cell, table) for cell in cells[:width]] + [None] * (width - len(cells))
 
 
-def _survey(
-    columns: list[str], rows: Iterable[list[str | None]]
-) -> tuple[list[str], dict[str, str]]:
-    """Each column's type, and a warning for each that SQLite would silently add up wrongly."""
+def _value(cell: str, table: Table) -> str | None:
+    # Spreadsheets separate with a semicolon where the decimal mark is a comma.
+    has_comma = table.separator == ";" and _DECIMAL_COMMA.fullmatch(cell)
+    return cell.replace(",", ".") if has_comma else cell or None
+
+
+def _survey(columns: list[str], table: Table) -> tuple[list[str], dict[str | None, str]]:
+    """Each column's type, and a warning wherever a query could be silently wrong.
+
+    A warning is under the column that it is about, or under None for the whole table.
+    """
     types = dict.fromkeys(columns, "NUMERIC")
     numeric: set[str] = set()
     texts: dict[str, str] = {}
-    for row in rows:
-        for column, cell in zip(columns, row, strict=True):
-            if cell and _NUMBER.fullmatch(cell):
+    doubts: dict[str | None, str] = {}
+    for line, cells in table.rows:
+        if _TOTAL.fullmatch(next(filter(None, cells))):
+            doubts[None] = f"Line {line} looks like a row of totals, and is among the rows."
+        for column, cell in zip(columns, cells, strict=False):
+            if _NUMBER.fullmatch(_value(cell, table) or ""):
                 numeric.add(column)
                 if _NUMBER_WOULD_CHANGE.fullmatch(cell):
                     types[column] = "TEXT"
+                if table.separator == ";" and _PERHAPS_THOUSANDS.fullmatch(cell):
+                    doubts[column] = (
+                        f"In {_quoted(column)}, the point in {cell!r} was read as a decimal mark, "
+                        "but may separate thousands."
+                    )
             elif cell:
                 texts.setdefault(column, cell)
-    doubts = {
-        column: f"[In {_quoted(column)}, values such as {shorten(text, 40)!r} are text, and do not "
-        "compare or add up as numbers.]\n"
-        for column, text in texts.items()
-        if column in numeric or _NUMBER_IN_DISGUISE.fullmatch(text)
-    }
+    for column, text in texts.items():
+        if column in numeric or (_IN_DISGUISE.fullmatch(text) and not _SORTS.match(text)):
+            doubts[column] = (
+                f"In {_quoted(column)}, values such as {shorten(text, 40)!r} are text, and do not "
+                "compare or add up as numbers or dates."
+            )
     return [*types.values()], doubts
 
 

@@ -11,7 +11,7 @@ from goalstate.agents.event_loop import can_run_own_loop, wait_on_shared_loop
 from goalstate.agents.messages import Called, Said, steps_of
 from goalstate.agents.turn import Turn
 from goalstate.errors import InputError, needs_extra
-from goalstate.limits import MAX_STEPS
+from goalstate.limits import MAX_ID_LENGTH, MAX_STEPS
 
 with needs_extra("pydantic-ai"):
     from pydantic_ai import Agent, UsageLimits
@@ -39,8 +39,9 @@ class PydanticAgent:
         self.agent = agent
         self.max_steps = max_steps
         self.options = options
-        model = options.get("model") or agent.model
-        self.actor = actor or agent.name or getattr(model, "model_id", model) or "pydantic-ai"
+        model = options.get("model") or agent.model or "pydantic-ai"
+        model_name = model.model_id if isinstance(model, Model) else str(model)
+        self.actor = actor or agent.name or model_name[:MAX_ID_LENGTH]  # fallbacks list them all
 
     def __call__(self, turn: Turn) -> None:
         if can_run_own_loop():  # the one that the caller's own `run_sync` calls use

@@ -7,7 +7,6 @@ a provider cannot express is told to the model in a description, and still holds
 import json
 import re
 from collections.abc import Callable, Iterator
-from functools import reduce
 from typing import Any, TypeAlias
 from urllib.parse import unquote
 
@@ -51,7 +50,8 @@ def inlined(schema: Schema) -> Schema:
         )
         return own | {"allOf": [*own.get("allOf", ()), target]} if clashes else target | own
 
-    root, definitions = expand(schema, ("#",)), {}
+    root = expand(schema, ("#",))
+    definitions: Schema = {}
     while len(definitions) < len(names):
         reference, name = [*names.items()][len(definitions)]
         definitions[name] = expand(_pointed_at(schema, reference) or {}, (reference,))
@@ -118,8 +118,10 @@ def _pointed_at(schema: Schema, reference: str) -> Schema | None:
     if reference != "#" and not reference.startswith("#/"):
         return None
     steps = (unquote(s).replace("~1", "/").replace("~0", "~") for s in reference.split("/")[1:])
+    target: Any = schema
     try:
-        target: Any = reduce(lambda at, s: at[int(s) if type(at) is list else s], steps, schema)
+        for step in steps:
+            target = target[int(step) if isinstance(target, list) else step]
     except (LookupError, TypeError, ValueError):
         return None
     return target if isinstance(target, dict) else None
