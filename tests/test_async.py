@@ -2,11 +2,12 @@ import asyncio
 import functools
 import inspect
 import random
+import sqlite3
 import subprocess
 import sys
 import threading
 import time
-from contextlib import suppress
+from contextlib import closing, suppress
 from datetime import timedelta
 
 import pytest
@@ -151,6 +152,11 @@ async def test_it_opens_off_the_loop_and_refuses_calls_once_closed(tmp_path):
         await store.threads()
     with pytest.raises(NotFoundError):
         await AsyncStore(tmp_path / "typo.db", read_only=True)
+
+
+def test_the_callers_own_connection_is_refused():
+    with closing(sqlite3.connect(":memory:")) as own, pytest.raises(InputError, match="or a URL"):
+        AsyncStore(own)
 
 
 def test_one_store_serves_one_loop_after_another(astore):

@@ -5,10 +5,11 @@ from contextlib import AbstractAsyncContextManager
 from datetime import datetime
 from functools import partial, wraps
 from itertools import islice
+from os import PathLike
 from threading import Lock
 from typing import Any, Concatenate, Self
 
-from goalstate.log.opening import Location
+from goalstate.errors import InputError
 from goalstate.store.async_following import AsyncFeed, AsyncProjection
 from goalstate.store.async_handles import AsyncThread
 from goalstate.store.effects import EffectHandler
@@ -55,13 +56,19 @@ class AsyncStore(Mirror):
 
     def __init__(
         self,
-        location: Location,
+        location: str | PathLike[str],
         *,
         read_only: bool = False,
         effects: Mapping[str, EffectHandler] | None = None,
         clock: Callable[[], datetime | int] | None = None,
         timeout: float = 30,
     ) -> None:
+        if not isinstance(location, str | PathLike):
+            # Workers would share it, and no handle could learn of a rollback without I/O.
+            raise InputError(
+                f"an AsyncStore takes a path or a URL, not a {type(location).__name__}. "
+                "To write on a connection of your own, use Store(connection) in a thread"
+            )
         handlers = {
             goal_type: users_code(handler) if callable(handler) else handler
             for goal_type, handler in (effects or {}).items()
