@@ -222,7 +222,7 @@ def explain_goal(log: Log, thread_id: str, number: int) -> Why:
     if not 0 <= number < len(stories):
         raise NotFoundError(f"thread {thread_id} has no goal {number}")
     declared, found = stories[number].state.declared, [read.goal_decision(stories[number])]
-    subject = declared.name or declared.goal_type
+    subject = declared.title
     return _answer(declared.dataset, "goal", subject, found, sources, caveat=_caveat(log, None))
 
 

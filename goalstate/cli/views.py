@@ -22,14 +22,14 @@ _BAD = ("rejected", "refused", "failed", "errored", "abandoned", "cancelled", "g
 
 
 def goal_chips(turn: TurnHandle) -> Text:
-    return Text(" ").join(chip(goal.status, goal.name or goal.goal_type) for goal in turn.goals)
+    return Text(" ").join(chip(goal.status, goal.title) for goal in turn.goals)
 
 
 def threads_view(threads: Iterable[ThreadSummary]) -> Table:
     grid = table("thread", "status", "started", "dataset", "goals of the last turn")
     for thread in threads:
         datasets = dict.fromkeys(goal.dataset_id for goal in thread.goals if goal.dataset_id)
-        chips = [chip(goal.status, goal.name or goal.goal_type) for goal in thread.goals]
+        chips = [chip(goal.status, goal.title) for goal in thread.goals]
         grid.add_row(
             line(thread.thread_id, "bold") + _marks(thread),
             chip(thread.status),
@@ -53,7 +53,7 @@ def thread_view(thread: AgentThread) -> Group:
             waits = goal.waiting_for and f"waits for {', '.join(goal.waiting_for)}"
             outcome = describe(entry) if goal.status == "achieved" else goal.failure or waits or ""
             on = f" on {goal.dataset_id}" if goal.dataset_id else ""
-            status = chip(goal.status, goal.name or goal.goal_type)
+            status = chip(goal.status, goal.title)
             facts.add_row("goal", Text.assemble(status, line(on, "dim"), "  ", line(outcome)))
         for name, value in ("replied", turn.reply_text), ("because", turn.failure):
             if value:

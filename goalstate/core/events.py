@@ -72,6 +72,11 @@ class GoalDeclared(GoalFact, frozen=True):
     after: tuple[int, ...] = ()
     bindings: tuple[Binding, ...] = ()
 
+    @property
+    def title(self) -> str:
+        """What to call it before a person. All goals defined in files share one type."""
+        return self.name or self.tool.removeprefix("submit_") or self.goal_type
+
     def permanent(self) -> Self:
         return self.__class__(self.goal, self.goal_type, self.dataset, self.effect)
 

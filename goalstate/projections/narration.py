@@ -21,7 +21,7 @@ def _detail(event: e.Event) -> str:
             return event.message or f"goals only; {event.retry_budget} retries"
         case e.GoalDeclared():
             on = f" on {event.dataset}" if event.dataset else ""
-            return f"{event.name or event.goal_type}{on}"
+            return f"{event.title}{on}"
         case e.GoalResolved():
             return "earlier results filled in"
         case e.ToolCalled():

@@ -23,6 +23,7 @@ _FEW_LINKS = 500
 class GoalSummary:
     goal_type: str
     name: str | None
+    title: str
     dataset_id: str | None
     status: GoalStatus
 
@@ -168,8 +169,8 @@ def summarize(log: Log, thread_id: str, started_at: int, started_by: str | None)
         return row(TurnStatus.FAILED, damage=str(error))
     turn = state.turn
     goals = [
-        GoalSummary(goal.declared.goal_type, goal.declared.name, goal.declared.dataset, goal.status)
-        for goal in turn.goals
+        GoalSummary(declared.goal_type, declared.name, declared.title, declared.dataset, status)
+        for declared, status in ((goal.declared, goal.status) for goal in turn.goals)
     ]
     return row(turn.status, state.origin, state.erased, state.last_turn, turn.message, goals)
 

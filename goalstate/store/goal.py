@@ -49,6 +49,10 @@ class GoalHandle(Generic[ResultT]):
         return self.state.declared.name
 
     @property
+    def title(self) -> str:
+        return self.state.declared.title
+
+    @property
     def tool_name(self) -> str:
         return self.state.declared.tool
 

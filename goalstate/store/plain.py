@@ -21,7 +21,8 @@ _ONLY = {
     FeedEntry: "thread_id seq turn type at actor erased data cursor",
     AgentThread: "thread_id status origin erased metadata source turns",
     TurnHandle: "number status message reply_text failure feedback retries_left deadline goals",
-    GoalHandle: "index goal_type name tool_name dataset_id status waiting_for failure failure_code",
+    GoalHandle: "index goal_type name title tool_name dataset_id status waiting_for failure "
+    "failure_code",
 }
 _ALSO = {
     Why: "headline justification confidence actor at meaning",
