@@ -1,5 +1,6 @@
 """The long form of tests/test_faults.py: `python -m tests.faults [SEED]`."""
 
+import logging
 import sys
 import time
 from tempfile import TemporaryDirectory
@@ -11,6 +12,7 @@ from tests.faults.races import race_on_goals
 from tests.servers.postgresql import Postgres
 
 seed = int(sys.argv[1]) if sys.argv[1:] else 1
+logging.getLogger("psycopg.pool").setLevel(logging.ERROR)  # it warns of each lost connection
 
 with TemporaryDirectory() as folder, Postgres(fsync="on") as server:
     for database, fault, target, size in [

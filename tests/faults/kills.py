@@ -5,7 +5,7 @@ import os
 import signal
 import time
 from collections import Counter
-from itertools import count
+from itertools import count, islice
 from random import Random
 
 from goalstate import Store
@@ -25,8 +25,8 @@ def kill_writers(db, kills, seed):
         os.close(writing)
         with open(reading) as reports:
             # The first kill and every tenth fall while the store is being made or opened.
-            first = reports.readline() if life % 10 else ""
-            time.sleep(random.uniform(0, 0.02))
+            first = "".join(islice(reports, random.randint(1, 20) if life % 10 else 0))
+            time.sleep(random.uniform(0, 0.01))
             writer.kill()
             lines = (first + reports.read()).splitlines()
         writer.join()
