@@ -12,10 +12,10 @@ from goalstate.audit.files import replacing
 from goalstate.cli.goal_code import Imports
 from goalstate.cli.options import DEFAULT_DB, Db, Json, print_json, to_read
 from goalstate.cli.running import AgentName, Data, ModelName, chosen_agent
-from goalstate.cli.terminal import printable, say
+from goalstate.cli.terminal import say
 from goalstate.errors import InputError, needs_extra
 from goalstate.store.store import Store
-from goalstate.values import check_id
+from goalstate.values import check_id, printable
 
 if TYPE_CHECKING:
     from goalstate.goals.templates import Template

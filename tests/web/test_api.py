@@ -65,7 +65,7 @@ def test_a_later_turn_is_sent_and_cancelled(client, store):
         (b'  {"label_decisions":  []}\r\n', '  {"label_decisions":  []}\r\n'),
         (b"", ""),
         (b"\xff\x00", "\\xff\x00"),
-        (b"[" * 5000, "[" * 5000),
+        (b"[" * 5000 + b"]" * 5000, "[" * 5000 + "]" * 5000),
     ],
     ids=["cut-off", "spacing", "empty", "not-text", "deep"],
 )
@@ -167,7 +167,7 @@ def test_a_proposal_of_nan_still_makes_valid_json(client, store):
         ("POST launch", '{"template": "drive-audit"}', (400, "invalid_input"), "dataset_id"),
         ("POST submit?thread_id=t&goal=1", "{}", (404, "not_found"), "no goal 1"),
         ("POST submit?thread_id=t&goal=0&turn=0", "{}", (404, "not_found"), "no turn 0"),
-        ("POST review", '{"dataset_id": "ds", "label": "a", "reason": "x"}', (400, "invalid_input"), "applies"),
+        ("POST review", '{"label": "a"}', (400, "invalid_input"), "applies: is required"),
     ],
 )  # fmt: skip
 def test_errors_have_one_shape_and_record_nothing(

@@ -74,10 +74,12 @@ def test_recorded_text_is_text_on_every_page(client_of, sqlite_store):
     goals = [
         summary(m, summary_format_spec_prompt=m),
         DatasetTriageGoal(dataset_id=m, label_vocabulary={"a": m}),
-        CreateEventsGoal(dataset_id=m, event_vocabulary={m: m}, tag_vocabulary={m: m}, collection_id=m),
+        CreateEventsGoal(
+            dataset_id=m, event_vocabulary={m: m}, tag_vocabulary={m: m}, collection_id=m
+        ),
         defined,
         summary(m, name="last"),
-    ]  # fmt: skip
+    ]
     turn = store.start(m, goals, thread_id=m, actor=m, metadata={m: m}).turn.acting_as(m)
     turn.record_tool(m, {m: m}, m)
     turn.note(m, m)
@@ -233,28 +235,20 @@ def test_an_erased_thread_and_a_partial_bundle_read_and_say_so(client_of, sqlite
 
 def test_the_queue_starts_with_the_least_confident_and_a_double_click_rules_once(client, store):
     labels = [f"l{number}" for number in range(30)]
-    goal = store.start(goals=[triage(labels=labels)]).goals[0]
-    goal.submit(
-        {"label_decisions": [decision(l, confidence=1 - n / 50) for n, l in enumerate(labels)]}
-    )  # noqa: E741
+    decided = [decision(label, confidence=1 - number / 50) for number, label in enumerate(labels)]
+    store.start(goals=[triage(labels=labels)]).goals[0].submit({"label_decisions": decided})
 
     def queue(query=""):
-        pages = all_pages(client, f"/review{query}")
-        return [
-            each
-            for page in pages
-            for each in re.findall(r'"hidden" name="label" value="(\w+)', page.text)
-        ]
+        html = "".join(page.text for page in all_pages(client, f"/review{query}"))
+        return re.findall(r'"hidden" name="label" value="(\w+)', html)
 
-    assert queue() == labels[::-1]
+    assert (queue(), queue("?label=l7")) == (labels[::-1], ["l7"])
     form = {"dataset_id": "ds", "label": "l29", "applies": "true", "reason": "Yes.", "nonce": "n"}
     for _ in range(2):
-        assert (
-            client.post("/review", data=form | {"queue": "?", "reviewer": "ceo"}).url.path
-            == "/review"
-        )
+        page = client.post("/review", data=form | {"queue": "", "reviewer": "ceo"})
+        assert "Recorded: l29 is on ds" in text_of(page)
     assert [each.reviewer for each in store.why("ds", "l29").reviews] == ["qa-lead"]
-    assert (queue(), queue("?reviewed=true")) == (labels[-2::-1], ["l29"])
+    assert queue() == labels[-2::-1]
     assert client.post("/review", data=form | {"applies": "lift"}).url.path == "/why"
     assert store.dataset("ds").tags == []
 

@@ -1,13 +1,14 @@
 import asyncio
 import socket
 from http.client import HTTPConnection
+from time import sleep
 
 import pytest
 
 from goalstate import InputError, Store
 from goalstate.limits import MAX_BYTES
 from tests.support import cli, triage, triaged, types, unavailable
-from tests.web.reading import refusal
+from tests.web.reading import eventually, refusal
 from tests.web.serving import served
 
 try:
@@ -171,6 +172,19 @@ def test_a_login_that_returns_no_name_lets_nobody_in(client_of, sqlite_store):
     app = client_of(sqlite_store, authenticate=lambda request: object()).app
     client = TestClient(app, "http://localhost", raise_server_exceptions=False)
     assert refusal(client.get("/api/threads")) == (500, "internal")
+
+
+def stuck(turn):
+    turn.record_tool("think", {}, None)
+    sleep(600)
+
+
+def test_ctrl_c_waits_for_no_agent_and_leaves_its_turn_open(sqlite_db, sqlite_store):
+    with served(sqlite_db, "--allow-writes", "--agent", f"{__name__}:stuck") as server:
+        body = {"message": "Go.", "thread_id": "t", "run": True}
+        httpx2.post(f"{server.base}/api/start", json=body, headers=server.bearer, trust_env=False)
+        eventually(lambda: "tool_called" in types(sqlite_store.thread("t")))
+    assert sqlite_store.thread("t").status == "open"
 
 
 def test_serve_refuses_what_it_cannot_do_by_name(sqlite_db, tmp_path, monkeypatch):

@@ -31,7 +31,6 @@ PAGES = [
     "/why?dataset_id=ds000007&subject=a",
     "/review",
     "/review?label=a",
-    "/review?reviewed=true",
 ]
 
 

@@ -1,4 +1,4 @@
-"""Schemathesis makes requests from the OpenAPI schema, valid and not, and sends them to a server."""
+"""Schemathesis makes requests from the OpenAPI schema, valid and not, for a real server."""
 
 import json
 import os
@@ -25,6 +25,7 @@ CONFIG = """
 threads = { values = ["audit-1", "audit-2", "unsure", "waiting"] }
 datasets = { values = ["drive-1", "drive-90"] }
 labels = { values = ["crash", "hard-braking"] }
+templates = { values = ["drive-audit"] }
 numbers = { values = [0, 1, 2] }
 
 [parameters]
@@ -35,6 +36,7 @@ numbers = { values = [0, 1, 2] }
 "query.subject" = { dictionary = "labels", probability = 0.8 }
 "query.goal" = { dictionary = "numbers", probability = 0.8 }
 "body.dataset_id" = { dictionary = "datasets", probability = 0.8 }
+"body.template" = { dictionary = "templates", probability = 0.8 }
 "body.label" = { dictionary = "labels", probability = 0.8 }
 """
 

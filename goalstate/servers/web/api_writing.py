@@ -10,6 +10,7 @@ from goalstate.core.verdicts import Verdict
 from goalstate.errors import InputError
 from goalstate.goals.composition import Declarable
 from goalstate.goals.templates import Template
+from goalstate.limits import MAX_ID_LENGTH
 from goalstate.projections.datasets import Review
 from goalstate.servers.web.exact_json import ExactJSON
 from goalstate.servers.web.reading import goal_of, turn_of
@@ -80,7 +81,7 @@ def _turn(site: TheSite, actor: Actor, thread_id: Id, turn: Number | None = None
 
 
 TheTurn = Annotated[TurnHandle, Depends(_turn)]
-Key = Annotated[str | None, Header(alias="Idempotency-Key")]
+Key = Annotated[str | None, Header(alias="Idempotency-Key", min_length=1, max_length=MAX_ID_LENGTH)]
 
 
 @router.post("/start", response_model=shape(AgentThread), openapi_extra=takes(Start))

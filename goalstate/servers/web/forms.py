@@ -4,14 +4,14 @@ from hashlib import sha256
 from typing import Annotated
 from urllib.parse import parse_qsl
 
-from fastapi import APIRouter, Depends, Request, Response
+from fastapi import APIRouter, Depends, Response
 from fastapi.responses import RedirectResponse
 
 from goalstate.errors import InputError
 from goalstate.servers.web.pages import PAGE, Show
 from goalstate.servers.web.reading import damage_in
 from goalstate.servers.web.rendering import address
-from goalstate.servers.web.site import Actor, BodyText, TheSite
+from goalstate.servers.web.site import Actor, BodyText, Id, TheSite
 
 router = APIRouter(include_in_schema=False)
 _RULINGS = {"true": True, "false": False, "lift": None}
@@ -34,22 +34,23 @@ Form = Annotated[_Form, Depends()]
 
 @router.get("/review")
 def review_queue(
-    request: Request,
     site: TheSite,
     show: Show,
     label: str = "",
-    reviewed: bool = False,
     after: str | None = None,
+    dataset_id: Id | None = None,
+    subject: Id | None = None,
 ) -> Response:
+    """`dataset_id` and `subject` say what was just ruled on."""
     found = site.store.decisions(
-        label=label.strip() or None, current=True, reviewed=reviewed,
+        label=label.strip() or None, current=True, reviewed=False,
         order="confidence", limit=PAGE + 1, after=after,
     )  # fmt: skip
     rows = list(found)
     return show(
         "review.html", rows=rows[:PAGE], next=rows[PAGE - 1].cursor if len(rows) > PAGE else None,
-        damage=damage_in(site.store, (row.thread_id for row in rows)),
-        label=label, reviewed=reviewed, after=after, query=request.url.query,
+        damage=damage_in(site.store, (row.thread_id for row in rows)), label=label, after=after,
+        ruled=dataset_id and site.store.why(dataset_id, subject),
     )  # fmt: skip
 
 
@@ -61,9 +62,11 @@ def review(site: TheSite, actor: Actor, form: Form) -> Response:
         form["dataset_id"], form["label"], applies=_RULINGS[form["applies"]],
         reason=form["reason"], reviewer=actor, key=form.key,
     )  # fmt: skip
-    if "queue" in form:
-        return RedirectResponse(address("review", **dict(parse_qsl(form["queue"][1:]))), 303)
-    return RedirectResponse(address("why", dataset_id=ruled.dataset_id, subject=ruled.label), 303)
+    about = {"dataset_id": ruled.dataset_id, "subject": ruled.label}
+    if "queue" not in form:
+        return RedirectResponse(address("why", **about), 303)
+    place = {"label": form["queue"], "after": form.get("after")}
+    return RedirectResponse(address("review", **place, **about), 303)
 
 
 @router.get("/templates")

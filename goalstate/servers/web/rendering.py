@@ -20,11 +20,13 @@ from goalstate.core.events import plain
 from goalstate.goals.problems import shorten
 from goalstate.projections.narration import describe
 from goalstate.times import to_iso
+from goalstate.values import too_deep
 
 _STYLE, _SCRIPT, _ICON = (
     (files("goalstate.servers.web") / "static" / name).read_text(encoding="utf-8")
     for name in ("style.css", "thread.js", "icon.svg")
 )
+_LONGEST_LAID_OUT = 100_000
 _UNITS = (("d", 86_400e9), ("h", 3_600e9), ("min", 60e9), ("s", 1e9), ("ms", 1e6), ("µs", 1e3))
 
 
@@ -56,8 +58,9 @@ def _link(page: str, /, **query: object) -> Markup:
 def _laid_out(value: object) -> str:
     """Data, or text that is JSON, with indents. Numbers keep every digit."""
     text = value if isinstance(value, str) else msgspec.json.encode(value).decode()
-    with suppress(msgspec.DecodeError, RecursionError):
-        return msgspec.json.format(text)
+    if len(text) <= _LONGEST_LAID_OUT and not too_deep(text):  # indents multiply size by depth
+        with suppress(msgspec.DecodeError):
+            return msgspec.json.format(text)
     return text
 
 

@@ -9,7 +9,7 @@ import attrs
 from pydantic import BaseModel, ConfigDict, StringConstraints, create_model
 
 from goalstate.goals.judging import parse
-from goalstate.goals.parameters import refuse
+from goalstate.goals.problems import refuse
 from goalstate.store.goal import GoalHandle
 from goalstate.store.plain import field_names
 from goalstate.store.thread import AgentThread
@@ -35,7 +35,7 @@ class Error(BaseModel):
 
 
 ERRORS: dict[int | str, dict[str, Any]] = {
-    "4XX": {"model": Error, "description": "Refused. Nothing was recorded."},
+    "4XX": {"model": Error, "description": "Refused."},
     "5XX": {"model": Error, "description": "The store is busy, damaged or out of reach."},
 }
 

@@ -2,9 +2,9 @@
 
 import logging
 from collections.abc import Iterable
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from threading import Lock
+from queue import SimpleQueue
+from threading import Lock, Thread
 from typing import Annotated
 
 from fastapi import Depends, Query, Request
@@ -33,10 +33,13 @@ class Site:
             if self.templates.setdefault(template.name, template) is not template:
                 raise InputError(f"two templates are named {template.name!r}")
         self.agent = None if agent is None else resolve_agent(agent)
-        self.closing = False
-        self._pool = ThreadPoolExecutor(_AGENTS_AT_ONCE, "goalstate-agent")
+        self.closing = False  # once set, streams end and no agent starts
+        self._queue: SimpleQueue[tuple[str, int]] = SimpleQueue()
         self._running: set[tuple[str, int]] = set()
         self._lock = Lock()
+        for _ in range(_AGENTS_AT_ONCE if self.agent else 0):
+            # Daemons, so that no model holds up an exit. A turn that is cut off stays open.
+            Thread(target=self._take_turns, name="goalstate-agent", daemon=True).start()
 
     def template(self, name: str) -> Template:
         """By name only, so that no request can name a file."""
@@ -50,12 +53,11 @@ class Site:
         with self._lock:
             if thread.status == "open" and turn not in self._running:
                 self._running.add(turn)
-                self._pool.submit(self._work, turn)
+                self._queue.put(turn)
 
-    def close(self) -> None:
-        """End the streams and drop the agents' queue. Turns that it held stay open."""
-        self.closing = True
-        self._pool.shutdown(wait=False, cancel_futures=True)
+    def _take_turns(self) -> None:
+        while (turn := self._queue.get()) and not self.closing:
+            self._work(turn)
 
     def _work(self, turn: tuple[str, int]) -> None:
         try:
@@ -64,7 +66,7 @@ class Site:
                 thread.run(self.agent)
         except GoalsFailedError:
             pass  # the thread says so itself
-        except Exception as error:
+        except (Exception, SystemExit) as error:  # either would end this worker
             _logger.exception("the agent stopped on thread %s", turn[0])
             # Whoever is watching must see why nothing moves. Another's message may hold a secret.
             said = str(error) if isinstance(error, GoalstateError) else "see the server's log"

@@ -21,7 +21,7 @@ class _Server(uvicorn.Server):
     site: Site
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-        self.site.close()  # or it would wait for every open stream
+        self.site.closing = True  # or it would wait for every open stream
         await super().shutdown(sockets)
 
 

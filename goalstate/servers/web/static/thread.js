@@ -3,6 +3,7 @@ const slider = document.querySelector("#slider");
 const signal = document.querySelector("#signal");
 let cursor = slider.dataset.cursor;
 let feed = null;
+let warning = null;
 let drawing = false;
 let stale = false;
 let scrubbed = false;
@@ -64,13 +65,22 @@ function follow() {
   const address = new URL(slider.dataset.feed, location.href);
   address.searchParams.set("after", cursor);
   feed = new EventSource(address);
-  feed.onopen = () => announce("good", "● Live");
+  feed.onopen = () => {
+    clearTimeout(warning);
+    warning = null;
+    announce("good", "● Live");
+  };
+  // The feed cannot pass a damaged commit, of whichever thread. A new page starts beyond it.
+  feed.addEventListener("failure", (message) => {
+    if (JSON.parse(message.data).error.code === "damaged_log") location.reload();
+  });
   feed.onmessage = (message) => {
     cursor = message.lastEventId;
     redraw();
   };
   feed.onerror = () => {
-    announce("wait", "○ Reconnecting");
+    // The server ends every stream after a while, so a short gap is no news.
+    warning ??= setTimeout(announce, 1500, "wait", "○ Reconnecting");
     // The browser resumes a dropped stream itself, but gives up after an error status.
     if (feed.readyState === EventSource.CLOSED) setTimeout(follow, 3000);
   };
@@ -78,7 +88,7 @@ function follow() {
 
 function announce(tone, text) {
   signal.className = `toned ${tone}`;
-  signal.textContent = text;
+  if (signal.textContent !== text) signal.textContent = text;
 }
 
 document.addEventListener("visibilitychange", follow);
