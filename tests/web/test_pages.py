@@ -1,10 +1,21 @@
 import re
 from collections import Counter
+from datetime import timedelta
+from typing import get_args
 
 import pytest
 
-from goalstate import CreateEventsGoal, DatasetTriageGoal, GoalDefinition, Store, Template
-from tests.support import cli, decision, events_goal, summary, triage, triaged, unavailable
+from goalstate import (
+    CreateEventsGoal,
+    DatasetTriageGoal,
+    EffectRefusedError,
+    GoalDefinition,
+    Store,
+    Template,
+    in_order,
+)
+from goalstate.core.events import Event
+from tests.support import cli, decision, events_goal, summary, triage, triaged, types, unavailable
 from tests.web import fleet
 from tests.web.reading import all_pages, links_of, refusal, text_of
 
@@ -106,6 +117,48 @@ def test_recorded_text_is_text_on_every_page(client_of, sqlite_store):
         assert "<img" not in page.text, page.url
         assert "&amp;lt;" not in page.text, page.url
     assert MARKUP in text_of(client.get("/why", params={"dataset_id": m, "subject": "a"}))
+
+
+def test_every_kind_of_entry_and_finding_is_drawn(client_of, sqlite_db):
+    outcomes = iter([EffectRefusedError("Too short."), None, *[OSError("Down.")] * 3])
+
+    def publish(effect):
+        if error := next(outcomes):
+            raise error
+
+    with Store(sqlite_db, effects={"dataset_summary": publish}) as store:
+        second = events_goal(event_focus_prompt="{{steps.first.summary}}")
+        goals = in_order(summary(name="first"), second)
+        thread = store.start(goals=goals, thread_id="t", deadline=timedelta(days=1))
+        for text in "", "Short.", "Longer.":
+            thread.goals[0].submit({"summary": text})
+        thread.turn.note("usage", None)
+        thread.turn.reply("Done?")
+        thread.goals[1].finish()
+        thread.send_text(goals=[summary()]).turn.goals[0].submit({"summary": "Again."})
+        thread.send_text("More.", [triage(labels="ax")]).turn.record_tool("look", 1, 2, failed=True)
+        for applies in True, False:
+            thread.turn.goals[0].decide("x", applies, "Perhaps.", 0)
+        thread.turn.goals[0].give_up("No data.")
+        thread.turn.goals[0].submit("late")
+        thread.turn.reply("Late.")
+        thread.send_text("Hello?").turn.reply(None)
+        thread.send_text(goals=[triage(labels="y")]).cancel("No.")
+        for applied in "a", "b":
+            triaged(store, applied=applied)
+        pending = store.start(goals=[triage(labels="z")])
+        store.fork(pending.thread_id, 3).goals[0].decide("z", True, "In a fork.", 1)
+        for applies in True, None:
+            store.review("ds", "a", applies=applies, reason="Hm.", reviewer="qa-lead")
+
+        client = client_of(store)
+        crawl(client, "/")
+        kinds = {each.__struct_config__.tag for each in get_args(Event)}
+        elsewhere = {"thread_erased", "label_reviewed", "checkpoint_taken"}
+        assert set(types(thread.refresh())) == kinds - elsewhere
+        assert client.get("/thread?id=t").text.count('class="entry') == len(types(thread))
+        why = text_of(client.get("/why?dataset_id=ds&subject=a"))
+        assert all(each in why for each in ("Earlier decisions", "Not counted", "ruling lifted"))
 
 
 def test_an_empty_store_says_what_to_do(client_of, store):

@@ -97,7 +97,7 @@ def send(site: TheSite, actor: Actor, thread_id: Id, text: BodyText, key: Key = 
     """Open a thread's next turn."""
     body, thread = read_body(NextTurn, text), site.store.thread(thread_id)
     thread.send_text(body.message, _goals(body), actor=actor, key=key, **_rest(site, body))
-    return _opened(site, thread, body)
+    return _opened(site, thread, body, thread.turn.number)
 
 
 @router.post("/launch", response_model=shape(AgentThread), openapi_extra=takes(Launch))
@@ -158,7 +158,7 @@ def _rest(site: Site, body: _Opening) -> dict[str, Any]:
     return {name: value for name, value in body if name in passed_on}
 
 
-def _opened(site: Site, thread: AgentThread, body: _Opening) -> Response:
+def _opened(site: Site, thread: AgentThread, body: _Opening, turn: int = 1) -> Response:
     if body.run:
-        site.run_agent(thread)
+        site.run_agent(thread, turn)
     return ExactJSON(thread)

@@ -32,6 +32,10 @@ class Axis(NamedTuple):
     ticks: list[tuple[float, str]]
     lanes: dict[str, list[Mark]]  # by the events' name
 
+    @property
+    def is_crowded(self) -> bool:
+        return any(len(mark.events) > 1 for marks in self.lanes.values() for mark in marks)
+
 
 class Periods(NamedTuple):
     days_each: int

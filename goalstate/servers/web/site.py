@@ -47,9 +47,9 @@ class Site:
             raise NotFoundError(f"there is no template {name!r}. {choices(name, self.templates)}")
         return self.templates[name]
 
-    def run_agent(self, thread: AgentThread) -> None:
-        """In the background, and once, however often a launch is repeated."""
-        turn = thread.thread_id, thread.turn.number
+    def run_agent(self, thread: AgentThread, number: int = 1) -> None:
+        """On one turn, in the background, and once, however often a launch is repeated."""
+        turn = thread.thread_id, number
         with self._lock:
             if thread.status == "open" and turn not in self._running:
                 self._running.add(turn)
@@ -62,7 +62,7 @@ class Site:
     def _work(self, turn: tuple[str, int]) -> None:
         try:
             thread = self.store.thread(turn[0])
-            if thread.turn.number == turn[1]:  # or else it was cancelled while it waited
+            if thread.turn.number == turn[1]:  # or else it has ended, and another has opened
                 thread.run(self.agent)
         except GoalsFailedError:
             pass  # the thread says so itself
