@@ -148,7 +148,7 @@ class StreamCheck:
             agrees = event.origin is self._origin and event.tool_calls == self._tool_calls
             _require(agrees, "the turn misstates the thread's past")
         elif type(event) is e.GoalDeclared:
-            _require(opens and event.goal == len(turn.goals), "a goal is declared out of place")
+            _require(opens, "a goal is declared after its turn opened")
         elif type(event) is e.ToolCalled:
             self._tool_calls += 1
             _require(event.ordinal == self._tool_calls, "a tool call is numbered out of order")

@@ -54,7 +54,7 @@ class Decision:
 
 def label_decision(story: GoalStory, label: str) -> Decision | None:
     """None if the goal had nothing to do with the label."""
-    meaning = (story.declaration.get("label_vocabulary") or {}).get(label)
+    meaning = _vocabulary(story, "label").get(label)
     steps = [
         e.plain(step.item) | {"actor": entry.actor, "at": entry.at, "seq": entry.seq}
         for entry in story.entries
@@ -84,7 +84,7 @@ def label_decision(story: GoalStory, label: str) -> Decision | None:
 
 def labels_of(story: GoalStory) -> set[str]:
     return {
-        *(story.declaration.get("label_vocabulary") or ()),
+        *_vocabulary(story, "label"),
         *(story.change.tags if story.change else ()),
     }
 
@@ -118,7 +118,7 @@ def event_decision(story: GoalStory, index: int, event: DatasetEvent) -> Decisio
         story,
         steps[index] if index < len(steps) else story.decider(),
         items[index].get("evidence") if items else None,
-        meaning=(story.declaration.get("event_vocabulary") or {}).get(event.name),
+        meaning=_vocabulary(story, "event").get(event.name),
         applies=True,
         justification=event.description,
         event=event,
@@ -187,6 +187,12 @@ def _item_for(label: str, answer: Any, *, exact: bool = False) -> dict[str, Any]
         if given == label or (not exact and str(given).casefold() == label.casefold()):
             return dict(item)
     return {}
+
+
+def _vocabulary(story: GoalStory, kind: str) -> dict[str, str]:
+    """A custom goal may use the field's name for something else."""
+    entries = _typed(story.declaration, f"{kind}_vocabulary", dict) or {}
+    return {name: meaning for name, meaning in entries.items() if type(meaning) is str}
 
 
 def _typed(item: dict[str, Any], name: str, *types: type) -> Any:

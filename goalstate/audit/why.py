@@ -15,6 +15,7 @@ from attrs import field, frozen
 
 from goalstate.audit import decisions as read
 from goalstate.audit.chain import Fault, StreamCheck
+from goalstate.audit.coverage import source_faults
 from goalstate.audit.decisions import Decision, Standing
 from goalstate.audit.erasure import Erasure, erasure_in
 from goalstate.audit.verify import index_fault
@@ -157,6 +158,7 @@ class DatasetRecord:
             links = set(log.links(DATASET + dataset_id))
             self._threads = sorted({link[2] for link in links})
             self._sources = _Sources(log, [*self._threads, self._reviews])
+            _refuse([*source_faults(log, self._sources.commits)])
         real = {link for link in self._sources.links if link[0] == DATASET + dataset_id}
         _refuse([index_fault(link, missing=link in real) for link in sorted(links ^ real)])
 

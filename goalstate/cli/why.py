@@ -86,7 +86,8 @@ def _facts(report: Why) -> Iterator[tuple[str, Text]]:
     if report.caveat:
         yield "note", line(report.caveat, "yellow")
     if report.commits_checked:
-        yield "chain", Text(f"checked: these {report.commits_checked} commits are intact")
+        intact = f"these {report.commits_checked} commits are intact"
+        yield "chain", Text(f"{intact}; only `verify --public-key` shows that none is missing")
 
 
 def _decision_facts(decision: Decision, kind: str) -> Iterator[tuple[str, Text]]:

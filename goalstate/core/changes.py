@@ -6,7 +6,7 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from goalstate.core.events import Event, GoalAchieved
+from goalstate.core.events import Event, GoalAchieved, Int64
 
 
 class Span(Struct, frozen=True, omit_defaults=True, gc=False):
@@ -23,7 +23,7 @@ class Change(Struct, frozen=True, omit_defaults=True, gc=False):
 
     goal: int
     dataset: str
-    stamp: int
+    stamp: Int64
     collection: str | None = None
     tags: dict[str, bool] = {}
     events: tuple[Span, ...] = ()

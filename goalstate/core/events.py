@@ -6,15 +6,16 @@ class says otherwise. `Raw` fields are JSON that is parsed only when someone ask
 """
 
 from enum import StrEnum
-from typing import Any, Literal, Self, TypeAlias
+from typing import Annotated, Any, Literal, Self, TypeAlias
 
 import msgspec
-from msgspec import Raw, Struct
+from msgspec import Meta, Raw, Struct
 
 from goalstate.goals.placeholders import Binding
 from goalstate.goals.problems import Problem
 
 ABSENT = Raw()
+Int64: TypeAlias = Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)]
 Form: TypeAlias = Literal["answer", "step", "finish", "give_up"]
 
 
@@ -55,7 +56,7 @@ class TurnOpened(Fact, frozen=True):
     origin: Origin = Origin.LIVE
     tool_calls: int = 0
     retry_budget: int = 0
-    deadline: int | None = None
+    deadline: Int64 | None = None
     message: str | None = None
 
     def permanent(self) -> Self:
@@ -185,7 +186,7 @@ class GoalAchieved(GoalFact, frozen=True):
     findings: Raw = ABSENT  # left out when they are the result itself
     dataset: str | None = None  # set only if the goal changes a dataset
     collection: str | None = None
-    stamp: int = 0
+    stamp: Int64 = 0
 
 
 class GoalFailed(GoalFact, frozen=True):

@@ -32,6 +32,8 @@ def _opened(turn: TurnState, event: e.TurnOpened) -> TurnState:
 
 
 def _declared(turn: TurnState, event: e.GoalDeclared) -> TurnState:
+    if event.goal != len(turn.goals):
+        raise IllegalEventError("a goal is declared out of place")
     return replace(turn, goals=(*turn.goals, GoalState(event, event.spec)))
 
 

@@ -16,11 +16,13 @@ from goalstate.log.batching import Batcher, Write
 from goalstate.log.commits import Commit, Links
 from goalstate.log.sessions import SessionLog
 from goalstate.log.sqlite_pool import FilePool, Pool, PrivatePool
+from goalstate.log.sqlite_views import VIEWS
 
 MEMORY = ":memory:"
 TEMPORARY = ":temporary:"  # a nameless file that SQLite deletes on closing
 # Commits are a kilobyte or two, so smaller pages waste less and write less at each sync.
 _PAGE_SIZE = 1024
+_TABLES = {f"goalstate_{name}" for name in ("meta", "commits", "links", "leaves", "nodes")}
 
 
 class SqliteLog(SessionLog[sqlite3.Connection]):
@@ -76,6 +78,11 @@ class SqliteLog(SessionLog[sqlite3.Connection]):
         self._batcher.submit(Write(commit, links))
 
     def storage_faults(self) -> Iterator[tuple[int | None, str]]:
+        for name in self._impostors():
+            yield (
+                None,
+                f"{name} is not as goalstate defined it; export, and import into a new store",
+            )
         # Reads take `stream` and `version` from the index, so only this sees them change in a row.
         for (report,) in self.query("PRAGMA integrity_check"):
             if report != "ok":
@@ -91,6 +98,17 @@ class SqliteLog(SessionLog[sqlite3.Connection]):
         self.query("VACUUM")
         if self.query("PRAGMA wal_checkpoint(TRUNCATE)")[0][0]:
             raise BusyError(f"a reader holds old pages of {self.name}; retry once it has ended")
+
+    def _impostors(self) -> Iterator[str]:
+        """Views that would show an auditor something other than the log."""
+        found = dict(self.query("SELECT lower(name), sql FROM sqlite_master WHERE type = 'view'"))
+        yield from found.keys() & _TABLES
+        found |= dict(self.query("SELECT lower(name), '' FROM sqlite_master WHERE type = 'table'"))
+        prefix = "goalstate_" if "goalstate_events" in found else self._view_prefix
+        for name, select in VIEWS.items():
+            expected = f'CREATE VIEW "{prefix}{name}" AS {select.format(prefix=prefix)}'
+            if found.get(prefix + name, expected).split() != expected.split():
+                yield prefix + name
 
     def _position_of_row(self, ordinal: int) -> int:
         sql = "SELECT position FROM goalstate_commits ORDER BY position LIMIT 1 OFFSET ?"
