@@ -4,13 +4,15 @@ import json
 import subprocess
 import sys
 from datetime import UTC, date, datetime
+from decimal import Decimal
 from typing import Annotated
 
 import pytest
-from pydantic import AfterValidator, BaseModel, Field, HttpUrl, field_validator
+from pydantic import AfterValidator, BaseModel, Field, FutureDate, HttpUrl, create_model
 
 from goalstate import DeclarationError, GoalDefinition, InputError, MissingCodeError, Store
 from goalstate.goals import checks
+from goalstate.goals.output_models import MODELS
 from tests.support import cli, codes
 
 QUOTE = {
@@ -145,26 +147,101 @@ def test_a_model_gives_the_shape_and_the_tool_holds_its_references():
     assert faults(goal.submit({"output": {"at": "soon"}})) == {("invalid_value", "output.at")}
     strict = good | {"link": None, "part": {"count": 1, "colour": None}}
     assert goal.submit({"output": json.dumps(strict)}).accepted
-    assert goal.result.output == good | {"link": None, "part": {"count": 1}}
+    assert goal.result.output == Repair(**good, part=Part(count=1))
 
 
-class Decorated(BaseModel):
-    n: int
-
-    @field_validator("n")
-    @classmethod
-    def odd(cls, n):
-        return n
+def odd(n):
+    if n % 2 == 0:
+        raise ValueError("must be odd")
+    return n
 
 
-class Nested(BaseModel):
-    ns: list[Annotated[int, AfterValidator(lambda n: n)]]
+@pytest.mark.parametrize(
+    ("kind", "bad", "good", "said"),
+    [
+        (Annotated[int, AfterValidator(odd)], 2, 3, "output.n: must be odd"),
+        (Annotated[int, AfterValidator(odd), Field(gt=4)], 3, 5, "greater than 4"),
+        (list[Annotated[int, AfterValidator(odd)]], [1, 2], [1], "output.n[1]: must be odd"),
+        (Annotated[Decimal, Field(gt=0)], "-5", "5", "greater than 0"),
+        (FutureDate, "2001-01-01", "2999-01-01", "in the future"),
+        (HttpUrl, "ftp://example.org", "https://example.org", "URL scheme"),
+    ],
+)
+def test_a_models_rules_beyond_its_schema_are_enforced_or_the_process_says_it_cannot(
+    store, kind, bad, good, said
+):
+    model = create_model("M", n=kind)
+    goal = started(quote({"M": model}, output="M"), store)
+    assert said in goal.submit({"output": {"n": bad}}).feedback
+    MODELS.clear()
+    with pytest.raises(MissingCodeError, match="the model M of Quote"):
+        goal.declaration.model_validate_json(bytes(goal.state.spec))
+    quote({"M": model}, output="M")
+    assert goal.submit({"output": {"n": good}}).accepted
+    assert goal.result.output == model(n=good)
+    MODELS.clear()
+    assert goal.result.output == {"n": good} and store.verify().ok
 
 
-@pytest.mark.parametrize("model", [Decorated, Nested])
-def test_a_validator_that_could_not_be_enforced_is_refused(model):
-    with pytest.raises(DeclarationError, match="would not be enforced"):
-        quote({"M": model}, output="M")
+def test_another_process_takes_answers_unless_the_model_has_rules_of_its_own(tmp_path):
+    db = tmp_path / "goals.db"
+    (tmp_path / "answer.json").write_text('{"output": {"count": 3}}')
+    coded = create_model("Coded", count=Annotated[int, AfterValidator(odd)])
+    with Store(db) as store:
+        for model in Part, coded:
+            goal = quote({"M": model}, output="M").bind({"limit": 1})
+            store.start(goals=goal, thread_id=model.__name__)
+        command = [sys.executable, "-m", "goalstate", "submit", "--db", db, "--json"]
+        plain, refused = (
+            subprocess.run([*command, name, tmp_path / "answer.json"], capture_output=True)
+            for name in ("Part", "Coded")
+        )
+        assert plain.returncode == 0
+        assert store.thread("Part").goals[0].result.output == Part(count=3)
+        assert refused.returncode == 2 and b"import the module" in refused.stderr
+        assert store.thread("Coded").goals[0].attempts == []
+
+
+def test_checks_see_a_models_defaults_and_the_agent_cannot_name_a_model():
+    rule = "!has(output.part) || output.part.colour != 'red'"
+    goal = started(checked(rule, types={"R": Repair}, output="R"))
+    output = {"at": "2030-01-01T08:30:00", "part": {"count": 1}}
+    assert "is false" in goal.submit({"output": output}).feedback
+    named = goal.submit({"output": output, "output_model": "Repair of Quote"})
+    assert faults(named) == {("unknown_key", "output_model")}
+
+
+def test_a_misspelt_type_does_not_fall_back_on_the_example():
+    with pytest.raises(DeclarationError, match="write 'FlightDetails'"):
+        quote({"FlightDetail": Part}, output="FlightDetails")
+    assert quote({"HotelDetails": Part}, output="FlightDetails").output.model is None
+
+
+def test_a_check_that_no_answer_could_meet_refuses_the_declaration():
+    with pytest.raises(DeclarationError, match=r"parameters\.due: is needed by the check"):
+        started(checked("output.price > 0 && output.shop < parameters.due"))
+    either = started(checked("output.price < 80 || output.shop < parameters.due"))
+    assert either.submit({"output": GOOD}).accepted
+
+
+def test_yaml_does_not_drop_the_not_of_a_check(tmp_path):
+    path = tmp_path / "not.yaml"
+    path.write_text("name: a\nconstraints:\n  - text: b\n    check: ! (output > 1)\n")
+    with pytest.raises(DeclarationError, match=r"line 4, column 12: .*quote text"):
+        GoalDefinition.load(path)
+
+
+def test_short_forms_of_parameters_and_outputs():
+    definition = quote(parameters={"limit": None}, output={"type": ["string", "null"]})
+    goal = started(definition)
+    assert [goal.submit({"output": each}).accepted for each in (1, "a")] == [False, True]
+    with pytest.raises(DeclarationError, match="call its bind"):
+        Store(":memory:").start(goals=definition)
+
+
+def test_validate_tells_a_definition_by_a_misspelt_key(tmp_path):
+    (tmp_path / "d.yaml").write_text("name: a\ndescription: b\nparamters: {}\n")
+    assert "Did you mean 'parameters'" in cli("validate", tmp_path / "d.yaml").out
 
 
 @pytest.mark.parametrize(
@@ -181,6 +258,8 @@ def test_a_validator_that_could_not_be_enforced_is_refused(model):
         ({"output": {"schema": {"$ref": "#/$defs/gone"}}}, "does not exist"),
         ({"constraints": [{"text": "x", "check": "1 +"}]}, r"constraints\[0\].check: not valid"),
         ({"constraints": [{"text": "x", "check": "limit > 1"}]}, "undeclared reference"),
+        ({"constraints": [{"text": "x", "check": "output.price * 2 < 9"}]}, "write 2.0 for 2"),
+        ({"constraints": [{"text": "x", "check": "parameters.due > now"}]}, r"timestamp\(text"),
         ({"constraints": [{"text": "x", "check": "1 + 1"}]}, "true or false"),
         ({"constraints": [{"text": "x", "check": "!has(parameters.limt)"}]}, "mean 'limit'"),
         ({"constraints": [{"text": "x", "check": "!has(output.prise)"}]}, "mean 'price'"),

@@ -44,11 +44,20 @@ def agent(turn):
         print(goal.dataset_id, file=calls)
     if kind == "down":
         raise ConnectionError("no route")
+    if kind == "exit":
+        sys.exit(0)
     if kind == "together":
         together.wait(20)
     while kind == "stuck" and not Path("mended").exists():
         time.sleep(0.02)
     return goal.give_up("No data.") if kind == "bad" else goal.submit({"summary": "Fine."})
+
+
+async def async_agent(turn):
+    goal = turn.goals[0]
+    if goal.dataset_id == "exit":
+        sys.exit(0)
+    await goal.submit({"summary": "Fine." if await goal.attempts else " "})
 
 
 def calls():
@@ -101,13 +110,15 @@ def test_a_failed_turn_exits_1_and_an_exception_leaves_it_open():
         (["--agent", "nowhere:agent"], "cannot load"),
         ([*AGENT, "--model", "m"], "not both"),
         ([*AGENT, "--data", "."], "--data needs --model"),
-        (["--agent", "asyncio:sleep"], "is async"),
+        (["--agent", "broken:agent"], "RuntimeError('no key')"),
+        (["--each", "gone.csv", "--set", "wrds=1"], "goalstate: wrds: is not declared"),
         (["--jobs", "2"], "need --each"),
         (["--each", "gone.csv"], "gone.csv: cannot be read"),
         (["--import", "nowhere"], "cannot import"),
     ],
 )
 def test_bad_usage_creates_nothing(options, said):
+    Path("broken.py").write_text("raise RuntimeError('no key')")
     ran = launch("a", *options)
     assert ran.status == 2 and said in ran.err
     assert not Path("goalstate.db").exists()
@@ -135,6 +146,34 @@ def test_a_script_works_a_turn(db):
     assert "turn completed" in submit("--reply", "Done.").out
     with Store(db) as store:
         assert [store.dataset(name).summary for name in "ab"] == ["Fine.", "no"]
+
+
+def test_an_async_agent_works_a_thread_and_a_batch(db, monkeypatch):
+    name = "tests.test_shell:async_agent"
+    ran = batch(["a", "exit", "b", "c"], "--agent", name, "--jobs", 2, "--db", db, "--json")
+    assert ran.json["counts"] == {"completed": 3, "open": 1}
+    monkeypatch.setenv("GOALSTATE_AGENT", name)
+    ran = cli("run", launch("d", "--db", db).json["thread_id"], "--db", db, "--actor", "bot")
+    assert ran.status == 0 and "[✓ completed]" in ran.out
+    with Store(db) as store:
+        decision = store.why("d").decision
+        assert (decision.actor, len(decision.rejected)) == ("bot", 1)
+
+
+def test_an_agent_that_exits_is_no_success_and_stops_no_batch():
+    assert launch("exit", *AGENT).status == 1
+    ran = batch(["exit", "a"], "--json")
+    assert ran.json["counts"] == {"open": 1, "completed": 1}
+    assert "SystemExit" in ran.json["rows"][0]["error"]
+
+
+def test_a_batch_carries_on_with_a_new_retry_budget_and_after_an_erasure():
+    first = batch(["a", "bad"], "--json").json["rows"][0]["thread_id"]
+    with Store("goalstate.db") as store:
+        store.erase(first, reason="Asked for.")
+    Path("mended").touch()
+    assert batch(["a", "bad"], "--retry-failed", "--retry-budget", 9).status == 0
+    assert calls() == ["a", "bad", "bad"]
 
 
 def test_a_script_gives_up():
@@ -271,6 +310,7 @@ def test_a_table_as_a_spreadsheet_saves_it(text):
         ("dataset_id\na,b\n", "line 2: column 2 has no name"),
         ("dataset_id;words\na;1.000\n", "line 2: words: 1.000 is ambiguous"),
         ('dataset_id\n"a\nb\n', "line 2 is not valid CSV"),
+        ("dataset_id,words\na,1\nTotal,1\n", "line 3: 'Total' looks like a row of totals"),
         ("dataset_id\n", "no rows"),
         ("\n", "no header"),
     ],

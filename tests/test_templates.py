@@ -156,3 +156,28 @@ def test_validate_checks_a_template_and_the_examples_of_its_definitions(tmp_path
     (tmp_path / "t.json").write_text(json.dumps({"name": "t", "goals": [{"definition": wrong}]}))
     ran = cli("validate", tmp_path / "t.json")
     assert ran.status == 1 and "Echo: example_usage.input.n" in ran.out
+
+
+@pytest.mark.parametrize("placeholder", ["{{dataset id}}", "{{ id | trim }}"])
+def test_a_miswritten_placeholder_does_not_become_a_dataset_id(store, placeholder):
+    with pytest.raises(DeclarationError, match="never filled"):
+        store.start(goals=summary(placeholder))
+
+
+def test_a_variable_with_no_value_leaves_its_field_at_the_default():
+    goal = {
+        "goal_type": "create_events",
+        "dataset_id": "d",
+        "event_vocabulary": {"stop": "It stops."},
+        "tag_vocabulary": "{{tags}}",
+    }
+    goals = [
+        goal,
+        {
+            "definition": {"name": "n", "description": "d", "output": {"type": "number"}},
+            "preferences": "{{tags}}",
+        },
+    ]
+    template = Template("t", goals=goals, variables={"tags": {"type": "object", "required": False}})
+    events, defined = template.fill()[1]
+    assert not events.goal.tag_vocabulary and defined.goal.preferences == []

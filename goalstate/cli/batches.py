@@ -23,6 +23,8 @@ from goalstate.errors import GoalsFailedError, InputError
 from goalstate.goals.batches import BatchRow
 from goalstate.goals.problems import shorten
 from goalstate.goals.templates import Template
+from goalstate.log.commits import key_digest
+from goalstate.store.running_async import run_any
 from goalstate.store.store import Store
 from goalstate.store.thread import AgentThread
 
@@ -108,9 +110,9 @@ class Batch:
             if self.work and not earlier:
                 self._outcomes[row.line] = Outcome(row.line, row.values, "open", thread.thread_id)
                 with suppress(GoalsFailedError):
-                    thread.run(self.work)
+                    run_any(thread, self.work)
                 self._errors = 0
-        except Exception as raised:
+        except (Exception, SystemExit) as raised:
             error = cause_of(raised)
             self._errors += thread is not None and not isinstance(raised, InputError)
             if self._errors >= _ERRORS_IN_A_ROW:
@@ -127,7 +129,11 @@ class Batch:
 
     def _start(self, row: BatchRow) -> AgentThread:
         options: dict[str, Any] = {"retry_budget": self.retry_budget, "actor": self.actor}
-        thread = self.store.launch(self.template, row.values, key=row.key, **options)
+        # Not by repeating the launch, which a new retry budget or an erasure would make a conflict.
+        if first := self.store.log.read_keyed(key_digest("", row.key)):
+            thread = self.store.thread(first.stream)
+        else:
+            thread = self.store.launch(self.template, row.values, key=row.key, **options)
         if self.retry_failed and thread.status == "failed":
             thread.send_text(*self.template.fill(row.values), **options)
         return thread

@@ -2,6 +2,7 @@
 
 import os
 import sys
+from contextlib import redirect_stdout
 from importlib import import_module
 from typing import Annotated
 
@@ -20,8 +21,9 @@ def _import_all(modules: list[str] | None) -> list[str] | None:
     for module in modules or ():
         look_in_working_folder()
         try:
-            import_module(module.removesuffix(".py"))
-        except Exception as error:  # the module is the user's, and may raise anything
+            with redirect_stdout(sys.stderr):  # what it prints must not end up in the JSON
+                import_module(module.removesuffix(".py"))
+        except (Exception, SystemExit) as error:  # the module is the user's, and may raise anything
             raise InputError(
                 f"cannot import {module!r}: {type(error).__name__}: {error}"
             ) from error

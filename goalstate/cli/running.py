@@ -1,10 +1,10 @@
 """`goalstate run`, and what `launch` shares with it."""
 
+import os
 import shlex
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
-from inspect import iscoroutinefunction
 from traceback import extract_tb
 from typing import Annotated
 
@@ -19,6 +19,7 @@ from goalstate.cli.goal_code import Imports, look_in_working_folder
 from goalstate.cli.options import DEFAULT_DB, Actor, Db, Json, print_json, to_change
 from goalstate.cli.terminal import chip, console
 from goalstate.errors import GoalsFailedError, GoalstateError, InputError, MissingCodeError
+from goalstate.store.running_async import run_any
 from goalstate.store.thread import AgentThread
 from goalstate.values import printable
 
@@ -46,7 +47,10 @@ def run(
     json: Json = False,
 ) -> None:
     """Have an agent work a thread's open turn. By default, the one in $GOALSTATE_AGENT."""
-    work = chosen_agent(agent, model, data) or resolve_agent(None)
+    if not agent and not model:
+        agent = os.environ.get("GOALSTATE_AGENT")
+    if (work := chosen_agent(agent, model, data)) is None:
+        raise InputError("give --agent or --model, or set GOALSTATE_AGENT")
     with to_change(db) as store:
         work_and_show(store.thread(thread_id), work, actor, json)
 
@@ -61,13 +65,13 @@ def chosen_agent(
     look_in_working_folder()
     if model:
         return model_agent(model, data, batch=batch)
-    with redirect_stdout(sys.stderr):
-        work = resolve_agent(agent) if agent else None
-    if iscoroutinefunction(work):
-        raise InputError(
-            f"{agent} is async, and commands take a plain function or a Pydantic AI agent"
-        )
-    return work
+    try:
+        with redirect_stdout(sys.stderr):
+            return resolve_agent(agent) if agent else None
+    except GoalstateError:
+        raise
+    except (Exception, SystemExit) as error:  # the module is the user's, and may raise anything
+        raise InputError(f"cannot load {agent!r}: {cause_of(error)}") from error
 
 
 def work_and_show(thread: AgentThread, work: Agent, actor: str | None, json: bool) -> None:
@@ -75,19 +79,19 @@ def work_and_show(thread: AgentThread, work: Agent, actor: str | None, json: boo
     try:
         # What an agent prints must not end up in the JSON.
         with redirect_stdout(sys.stderr), _live_chips(thread):
-            thread.run(work, actor=actor)
+            run_any(thread, work, actor)
     except GoalsFailedError:
         status = 1
     except KeyboardInterrupt:
         status, stopped = INTERRUPTED, "interrupted"
-    except Exception as error:
+    except (Exception, SystemExit) as error:  # sys.exit(0) must not pass for a completed turn
         status = 2 if isinstance(error, InputError | MissingCodeError) else 1
         stopped = cause_of(error)
     if json:
         print_json(thread)
     else:
         console().print(views.thread_view(thread))
-    if stopped and thread.status == "open":
+    if stopped and status != 2 and thread.status == "open":
         again = f"goalstate run {shlex.quote(thread.thread_id)}"
         stopped += f"\nThe turn is still open; `{again}` with the same options carries it on."
     if stopped:

@@ -88,5 +88,5 @@ def _chosen(thread: AgentThread, which: str | None, key: str | None) -> GoalHand
     if len(ready or goals) == 1:
         return (ready or goals)[0]
     first = len(thread.goals) - len(goals)
-    listed = (f"{first + g.index} ({g.name or g.goal_type}, {g.status})" for g in goals)
+    listed = (f"{first + g.index} ({g.title}, {g.status})" for g in goals)
     raise InputError(f"say which goal with --goal: {', '.join(listed)}")

@@ -12,12 +12,14 @@ from attrs import frozen
 
 from goalstate.errors import DeclarationError, InputError
 from goalstate.goals.files import FilePath, located
-from goalstate.goals.problems import shorten
+from goalstate.goals.parameters import value_problems
+from goalstate.goals.problems import refuse, shorten
 from goalstate.goals.rows import Table, column_key, open_table
 from goalstate.goals.templates import Template
 from goalstate.limits import MAX_BATCH_ROWS
 
 _FAULTS_LISTED = 20
+_TOTALS = re.compile(r"(grand )?totals?:?", re.IGNORECASE)
 _THOUSANDS_OR_DECIMALS = re.compile(r"-?[1-9][0-9]{0,2}\.[0-9]{3}")
 
 
@@ -32,6 +34,9 @@ def read_batch(
     path: FilePath, template: Template, shared: Mapping[str, Any], name: str = ""
 ) -> list[BatchRow]:
     """Every row, checked, so that a fault in the last is known before the first is started."""
+    refuse(
+        each for each in value_problems(template.variables, shared) if each.code == "unknown_key"
+    )
     rows, faults, seen = list[BatchRow](), list[str](), Counter[str]()
     with located(path), open_table(path, template.variables) as table:
         columns = _columns(table.header, template, shared)
@@ -52,6 +57,10 @@ def read_batch(
             digest = sha256(content.encode()).hexdigest()
             seen[digest] += 1
             rows.append(BatchRow(line, values, f"batch:{digest}:{seen[digest]}"))
+        if rows and _TOTALS.fullmatch(first := next(filter(None, cells))):
+            faults.append(
+                f"line {line}: {first!r} looks like a row of totals; remove it, or move it up"
+            )
         if faults or not rows:
             raise InputError("\n  ".join(["nothing was started:", *(faults or ["it has no rows"])]))
     return rows

@@ -15,9 +15,13 @@ _INPUTS = ("parameters", "output", "now")
 _LITERAL = re.compile(r"""//.*|"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'""")
 _READ = re.compile(r"(?<![\w.])(parameters|output)\b((?:\.\w+\b(?!\s*\())*)")
 _STATUS = re.compile(r"^[A-Z_]+: (ERROR: )?(<input>:)?| \[[A-Z_]+\]$| \(in container ''\)")
+# With none of these, a field that cannot be read leaves the whole check unable to hold.
+_MAY_SKIP = re.compile(r"\|\||\?|\bhas\b|\.(all|exists|exists_one|filter|map)\b|(?s:\(.*&&)")
+_MIXED_TYPES = "No matching overloads"
+_SPECIMENS = {"string": "1", "number": 1.0, "integer": 1, "boolean": True}
 _ADVICE = {
     "Key not found": "guard an optional field with has()",
-    "No matching overloads": "CEL converts no types: a number is a double, so write 2.0 for 2",
+    _MIXED_TYPES: "CEL converts no types: write 2.0 for 2, double(count), or timestamp(text)",
     "Iteration budget": "a check takes at most 10,000 steps over lists",
 }
 
@@ -32,6 +36,18 @@ class Check:
         """Each `parameters.a.b` or `output.a.b` in it, as its input and its route."""
         found = _READ.findall(_LITERAL.sub("''", self.source))
         return [(name, route.split(".")[1:]) for name, route in found]
+
+    def parameters_needed(self) -> list[str]:
+        """Those without which it can never hold."""
+        if _MAY_SKIP.search(_LITERAL.sub("''", self.source)):
+            return []
+        return [route[0] for name, route in self.fields_read() if name == "parameters" and route]
+
+    def type_fault(self, specimens: Mapping[str, object]) -> str | None:
+        """What it does wrong with any values of these types. None stands for an unknown type."""
+        values = _known(dict(specimens))
+        fault = self.fault(values) if self.inputs <= values.keys() else None
+        return fault if fault and _MIXED_TYPES in fault else None
 
     def fault(self, values: Mapping[str, object]) -> str | None:
         """None if it holds. A check that cannot be worked out does not hold."""
@@ -79,6 +95,26 @@ def as_input(value: Any, schema: Schema, parts: list[Schema] | None = None) -> A
     if whole or (isinstance(value, int) and 2**53 < abs(value) < 2**63):
         return int(value)
     return float(str(value))
+
+
+def specimen(schema: Schema, parts: list[Schema] | None = None, depth: int = 4) -> Any:
+    """A value of the schema's type, as a check would get it, or None if it has no one type."""
+    parts = alternatives(schema, [schema] if parts is None else parts)
+    kinds = {str(part["type"]) for part in parts if "type" in part}
+    if len(kinds) != 1 or not depth:
+        return None
+    if kinds == {"array"}:
+        return [specimen(schema, parts_within(schema, parts, 0), depth - 1)]
+    if kinds == {"object"}:
+        names = (name for part in parts for name in part.get("properties", ()))
+        return {n: specimen(schema, parts_within(schema, parts, n), depth - 1) for n in names}
+    return _SPECIMENS.get(kinds.pop())
+
+
+def _known(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _known(item) for key, item in value.items() if item is not None}
+    return [_known(item) for item in value if item is not None] if type(value) is list else value
 
 
 def _needs(source: str, name: str) -> bool:

@@ -5,6 +5,7 @@ from graphlib import CycleError, TopologicalSorter
 from typing import Any, TypeAlias
 
 from attrs import frozen
+from pydantic import BaseModel
 
 from goalstate.errors import DeclarationError
 from goalstate.goals.base import Goal
@@ -45,7 +46,7 @@ def in_order(*goals: Declarable) -> Group:
 def leaves_of(goals: Declarable | Iterable[Declarable]) -> list[Leaf]:
     """The single goals in order, each with the indexes of those that it directly waits for."""
     leaves: list[Leaf] = []
-    if isinstance(goals, Goal | Filled | Group | str | dict) or not isinstance(goals, Iterable):
+    if isinstance(goals, BaseModel | str | dict) or not isinstance(goals, Iterable):
         _collect(goals, (), leaves)
     else:
         for goal in goals:
@@ -101,7 +102,8 @@ def _collect(item: object, after: tuple[int, ...], leaves: list[Leaf]) -> tuple[
             after = _collect(member, after, leaves)
         return after
     if not isinstance(item, Goal | Filled):
-        raise DeclarationError(f"goals[{len(leaves)}] must be a goal, not {type(item).__name__}")
+        kind = type(item).__name__ + ("; call its bind()" if hasattr(item, "bind") else "")
+        raise DeclarationError(f"goals[{len(leaves)}] must be a goal, not {kind}")
     if len(leaves) == MAX_GOALS:
         raise DeclarationError(f"goals: a turn takes at most {MAX_GOALS}")
     leaves.append((item, after))

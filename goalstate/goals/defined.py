@@ -1,16 +1,21 @@
 """The goal that a definition makes. It carries the definition, so no process needs the file."""
 
 from collections.abc import Collection, Iterable, Iterator
-from typing import Any, Literal
+from operator import not_
+from typing import Any, Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 from pydantic_core import to_json
 
+from goalstate.errors import MissingCodeError
 from goalstate.goals.base import Context, Goal
 from goalstate.goals.datasets import Answer, Prose, objects_in
 from goalstate.goals.definitions import GoalDefinition, Preferences
-from goalstate.goals.problems import Problem, shorten
+from goalstate.goals.output_models import MODELS, typed, with_defaults
+from goalstate.goals.problems import Problem, shape_problem, shorten
 from goalstate.goals.schemas import Route, forgiven, schema_problems
+from goalstate.goals.shapes import with_output
+from goalstate.limits import MAX_PROBLEMS
 
 
 class Attestation(Answer):
@@ -31,7 +36,15 @@ class Assurance(Answer):
 class DefinedResult(Answer):
     output: Any
     attestations: list[Attestation] = Field(default_factory=list)
-    constraints: list[Assurance] = Field(default_factory=list, frozen=True)  # never the agent's
+    # These two are never the agent's.
+    constraints: list[Assurance] = Field(default_factory=list, frozen=True)
+    output_model: str | None = Field(default=None, frozen=True, exclude_if=not_)
+
+    @model_validator(mode="after")
+    def _type_the_output(self) -> Self:
+        if self.output_model:
+            vars(self)["output"], _ = typed(self.output_model, self.output)
+        return self
 
 
 class DefinedGoal(Goal[DefinedResult]):
@@ -43,6 +56,16 @@ class DefinedGoal(Goal[DefinedResult]):
     definition: GoalDefinition
     parameters: dict[str, Any] = {}
     preferences: Preferences = []
+
+    @model_validator(mode="after")
+    def _needs_no_missing_model(self) -> Self:
+        output = self.definition.output
+        if output.needs_model and output.model not in MODELS:
+            raise MissingCodeError(
+                f"the model {output.model} has rules that this process lacks, so it cannot take "
+                "the goal's answers; import the module that loads the definition with its types"
+            )
+        return self
 
     def tool_stem(self) -> str:
         return self.definition.name
@@ -77,8 +100,6 @@ class DefinedGoal(Goal[DefinedResult]):
         return "\n".join([f"{definition.name}: {definition.description}", *listed])
 
     def answer_schema(self) -> dict[str, Any]:
-        from goalstate.goals.shapes import with_output
-
         properties = {}
         if indexes := [*self._to_attest()]:
             item = Attestation.model_json_schema()
@@ -106,7 +127,14 @@ class DefinedGoal(Goal[DefinedResult]):
             if "output" not in check.inputs
             and not (later and any({*route[:1]} <= later for _, route in check.fields_read()))
         }
-        return self.definition.broken_constraints(checks, self.parameters, now=context.now)
+        yield from self.definition.broken_constraints(checks, self.parameters, now=context.now)
+        for check in self.definition.checks.values():
+            absent = {*check.parameters_needed()} - {*self.parameters}
+            for name in sorted(absent) if "output" in check.inputs else ():
+                message = (
+                    f"is needed by the check `{check.source}`; give it, or guard it with has()"
+                )
+                yield Problem("missing", f"parameters.{name}", message)
 
     def check(self, answer: DefinedResult, context: Context) -> Iterable[Problem]:
         given = {name: getattr(answer, name) for name in answer.model_fields_set}
@@ -116,9 +144,9 @@ class DefinedGoal(Goal[DefinedResult]):
 
     def check_malformed(self, answer: dict[str, Any], context: Context) -> Iterator[Problem]:
         yield from self._attestation_problems(objects_in(answer, "attestations"))
-        if "constraints" in answer:
-            yield Problem("unknown_key", "constraints", "is not a known field")
-        if "output" in answer:
+        if ours := [name for name in ("constraints", "output_model") if name in answer]:
+            yield from (Problem("unknown_key", name, "is not a known field") for name in ours)
+        if "output" in answer and "output_model" not in ours:
             yield from self._output_problems(answer["output"], context)
 
     def normalize(self, answer: DefinedResult) -> DefinedResult:
@@ -132,8 +160,13 @@ class DefinedGoal(Goal[DefinedResult]):
             )
             for index, each in enumerate(self.definition.constraints)
         ]
-        output = forgiven(self.definition.output_schema, answer.output)
-        return answer.model_copy(update={"output": output, "constraints": constraints})
+        output = self._with_defaults(forgiven(self.definition.output_schema, answer.output))
+        ours = {"constraints": constraints, "output_model": self.definition.output.model}
+        return answer.model_copy(update={"output": output} | ours)
+
+    def _with_defaults(self, output: Any) -> Any:
+        schema = self.definition.output_schema
+        return with_defaults(schema, [schema], output) if self.definition.output.model else output
 
     def _to_attest(self) -> dict[int, str]:
         constraints = enumerate(self.definition.constraints)
@@ -145,6 +178,15 @@ class DefinedGoal(Goal[DefinedResult]):
             return [Problem("invalid_value", "output", "every number must be finite")]
         output = forgiven(definition.output_schema, output)
         problems = [*schema_problems(definition.output_schema, output, ("output",))]
+        output = self._with_defaults(output)
+        if definition.output.model and definition.output.needs_model:
+            _, errors = typed(definition.output.model, output)
+            # Where the schema has found faults, only the model's own validators add to them.
+            problems += [
+                shape_problem({**error, "loc": ("output", *error["loc"])})
+                for error in errors[: MAX_PROBLEMS + 1]
+                if not problems or error["type"] in ("value_error", "assertion_error")
+            ]
         checks = {
             index: each for index, each in definition.checks.items() if "output" in each.inputs
         }

@@ -1,20 +1,25 @@
 """A goal as data: parameters, an output, constraints and an example."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from datetime import UTC, datetime
+from difflib import get_close_matches
+from operator import not_
 from typing import TYPE_CHECKING, Annotated, Any, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 from pydantic_core import to_json
 
 from goalstate.errors import DeclarationError
-from goalstate.goals.checks import Check, as_input, compile_check
+from goalstate.goals.checks import Check, as_input, compile_check, specimen
 from goalstate.goals.datasets import Prose
 from goalstate.goals.files import FilePath, located, read_document
 from goalstate.goals.judging import parse
+from goalstate.goals.output_models import MODELS, schema_of_model
 from goalstate.goals.parameters import Parameter, as_json, completed, value_problems
 from goalstate.goals.placeholders import find_bindings, is_certain
 from goalstate.goals.problems import Problem, path_text, refuse
 from goalstate.goals.schemas import JSON_TYPES, Schema, check_schema, route_fault, schema_problems
+from goalstate.goals.shapes import schema_of_example
 
 if TYPE_CHECKING:
     from goalstate.goals.defined import DefinedGoal
@@ -48,6 +53,9 @@ class Output(Part):
     type: Prose | None = None
     description: str | None = None
     shape: Schema | None = Field(default=None, alias="schema")
+    # The name in `MODELS` of the model that gave the schema, and whether it says more than that.
+    model: str | None = Field(default=None, exclude_if=not_)
+    needs_model: bool = Field(default=False, exclude_if=not_)
 
 
 class Example(Part):
@@ -81,9 +89,11 @@ class GoalDefinition(Part):
         definition, problems = parse(cls, to_json(_written_out(given)).decode())
         refuse(problems)
         assert isinstance(definition, cls)
-        output = definition.output.model_copy(update={"shape": definition._shape(types or {})})
-        definition = definition.model_copy(update={"output": output})
+        types = types or {}
+        definition = definition.model_copy(update={"output": definition._shaped_output(types)})
         definition._check()
+        if definition.output.model and (model := types.get(definition.output.type or "")):
+            MODELS[definition.output.model] = model
         return definition
 
     def bind(
@@ -168,15 +178,20 @@ class GoalDefinition(Part):
         checks = {index: each for index, each in self.checks.items() if each.inputs <= {*inputs}}
         return problems or [*self.broken_constraints(checks, **{"parameters": {}} | inputs)]
 
-    def _shape(self, types: Types) -> Schema:
-        from goalstate.goals.shapes import schema_of_example, schema_of_model
-
-        if self.output.shape is not None:
-            return self.output.shape
-        if self.output.type and self.output.type in types:
-            return schema_of_model(types[self.output.type])
-        if self.example_usage.output is not None:
-            return schema_of_example(self.example_usage.output)
+    def _shaped_output(self, types: Types) -> Output:
+        output, named = self.output, self.output.type or ""
+        if output.shape is not None:
+            return output
+        if named in types:
+            shape, needs_model = schema_of_model(types[named])
+            model = f"{types[named].__name__} of {self.name}"
+            update = {"shape": shape, "model": model, "needs_model": needs_model}
+            return output.model_copy(update=update)
+        # `types` may serve several definitions, so only a near miss is taken for a mistake.
+        if near := get_close_matches(named.casefold(), map(str.casefold, types), 1, 0.9):
+            raise DeclarationError(f"types: write {named!r} as the output does, not {near[0]!r}")
+        if (example := self.example_usage.output) is not None:
+            return output.model_copy(update={"shape": schema_of_example(example)})
         model = f"a pydantic model as types={{{self.output.type or 'Name'!r}: Model}}"
         raise DeclarationError(
             f"output: its shape is unknown. Give output.schema, {model}, or example_usage.output"
@@ -190,13 +205,23 @@ class GoalDefinition(Part):
             "parameters": {"properties": {name: {} for name in self.parameters}},
             "output": self.output_schema,
         }
+        specimens = {
+            "parameters": {name: specimen(each.schema) for name, each in self.declared.items()},
+            "output": specimen(self.output_schema),
+            "now": datetime.fromtimestamp(0, UTC),
+        }
         for index, constraint in enumerate(self.constraints):
+            if not constraint.check:
+                continue
             with located(f"constraints[{index}].check"):
+                check = compile_check(constraint.check)
                 # Behind has(), a misspelt field would make a check that always passes.
-                read = compile_check(constraint.check).fields_read() if constraint.check else []
-                for name, route in read:
+                for name, route in check.fields_read():
                     if fault := route_fault(known[name], route):
                         raise DeclarationError(f"{name} {fault}")
+                # No answer could mend this, so it must not wait to cost an agent its retries.
+                if fault := check.type_fault(specimens):
+                    raise DeclarationError(fault)
 
 
 def _written_out(data: Any) -> Any:
@@ -206,10 +231,12 @@ def _written_out(data: Any) -> Any:
     constraints, output = data.get("constraints"), data.get("output")
     if isinstance(constraints, list):
         data["constraints"] = [{"text": c} if isinstance(c, str) else c for c in constraints]
+    if isinstance(parameters := data.get("parameters"), dict):
+        data["parameters"] = {name: {} if it is None else it for name, it in parameters.items()}
     if isinstance(output, str):
         data["output"] = output = {"type": output}
     if isinstance(output, dict) and "schema" not in output:
-        is_named = output.get("type") not in JSON_TYPES
+        is_named = output.get("type") not in JSON_TYPES and type(output.get("type")) is not list
         says_more = output.keys() - {"type", "description"}
         example = data.get("example_usage")
         sample = example.get("output") if isinstance(example, dict) else None

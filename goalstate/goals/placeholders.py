@@ -19,8 +19,9 @@ from goalstate.errors import DeclarationError
 from goalstate.goals.base import load_result
 from goalstate.goals.problems import Problem, path_text
 
-# Whatever follows `steps.` is a reference, so that a misspelt one is refused and not kept as text.
-PLACEHOLDER = re.compile(r"\{\{\s*(steps\.[^{}]{0,500}?|[^\W\d][\w.-]*)\s*\}\}")
+# Whatever follows `steps.` is a reference, as are `data set` and `id | trim`, so that a
+# placeholder that is miswritten is refused and not kept as text.
+PLACEHOLDER = re.compile(r"\{\{\s*(steps\.[^{}]{0,500}?|[^\W\d][\w.-]*(?:[ |]+[\w.-]+)*)\s*\}\}")
 STEPS = "steps."
 
 

@@ -3,14 +3,9 @@
 from copy import deepcopy
 from typing import Any
 
-from pydantic import BaseModel, PydanticUserError
-from pydantic.json_schema import GenerateJsonSchema
-
-from goalstate.errors import DeclarationError
 from goalstate.goals.schemas import Schema, subschemas
 
 _TYPES = {str: "string", bool: "boolean", int: "number", float: "number"}
-_CHECKED_FORMATS = {"date", "date-time", "duration", "email", "ipv4", "ipv6", "uri", "uuid"}
 
 
 def schema_of_example(example: object) -> Schema:
@@ -36,39 +31,6 @@ def _schema_of_all(examples: list[Any]) -> Schema:
         }
         forms.append({"type": "object"} | (closed if fields else {}))
     return {"anyOf": forms} if len(forms) > 1 else next(iter(forms), {})
-
-
-def schema_of_model(model: type[BaseModel]) -> Schema:
-    if not (isinstance(model, type) and issubclass(model, BaseModel)):
-        raise DeclarationError(f"types: {model!r} is not a pydantic model")
-    try:
-        schema = model.model_json_schema(schema_generator=_Recordable)
-    except PydanticUserError as error:
-        raise DeclarationError(f"{model.__name__} has no JSON Schema: {error.message}") from None
-    for _, part in subschemas(schema):
-        if "properties" in part:
-            part.setdefault("additionalProperties", False)
-        if part.get("format") not in {*_CHECKED_FORMATS, "iso-date-time", "iso-time"}:
-            part.pop("format", None)  # such as "path": a note on the Python type, and no rule
-    return schema
-
-
-class _Recordable(GenerateJsonSchema):
-    """Only a model's schema is recorded, so it must say all that the model enforces."""
-
-    def generate_inner(self, schema: Any) -> Any:
-        validator = schema.get("function", {}).get("function")
-        home = getattr(getattr(validator, "func", validator), "__module__", None) or ""
-        if validator and not home.startswith("pydantic"):
-            raise DeclarationError(
-                f"the validator {getattr(validator, '__qualname__', validator)} cannot be recorded "
-                "with the goal, so it would not be enforced. Write it as a constraint with a "
-                "check, or subclass Goal"
-            )
-        made = super().generate_inner(schema)
-        if schema.get("type") in ("datetime", "time") and schema.get("tz_constraint") != "aware":
-            made["format"] = "iso-date-time" if schema["type"] == "datetime" else "iso-time"
-        return made
 
 
 def with_output(answer: Schema, output: Schema) -> Schema:

@@ -61,6 +61,9 @@ class Sketch:
 
     def fill(self, values: Mapping[str, Any]) -> Filled:
         fields, bindings = fill_variables(self.fields, self.bindings, values.get)
+        for binding in self.bindings:  # a variable with no value leaves its field at the default
+            if len(binding.path) == 1 and fields[binding.path[0]] is None:
+                del fields[binding.path[0]]
         if self.definition:
             fields["parameters"] = given = completed(
                 self.definition.declared, fields.get("parameters") or {}

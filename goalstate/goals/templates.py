@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from difflib import get_close_matches
 from hashlib import sha256
 from pathlib import Path
 from typing import Any, Self
@@ -19,6 +20,8 @@ from goalstate.goals.placeholders import STEPS, fill_variables, find_bindings
 from goalstate.goals.problems import Problem, refuse
 from goalstate.goals.schemas import Schema
 from goalstate.goals.sketches import Sketch, Sketcher
+
+_TEMPLATE_KEYS = ("goals", "message", "variables")
 
 
 class _Heading(Part):
@@ -131,9 +134,12 @@ class Template:
 
 
 def is_definition(data: Mapping[str, Any]) -> bool:
-    return not data.keys() & {"goals", "message", "variables"} and bool(
-        data.keys() & {"parameters", "output", "constraints", "example_usage"}
-    )
+    """Where no key tells, it goes by the one that a misspelt key is nearest to."""
+    if data.keys() & {*_TEMPLATE_KEYS}:
+        return False
+    keys = (*_TEMPLATE_KEYS, "parameters", "output", "constraints", "example_usage")
+    nearest = {match for key in data for match in get_close_matches(key, keys, 1, 0.75)}
+    return bool(nearest) and nearest.isdisjoint(_TEMPLATE_KEYS)
 
 
 def _heading(data: Mapping[str, Any]) -> _Heading:

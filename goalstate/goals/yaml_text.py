@@ -16,10 +16,17 @@ from goalstate.errors import DeclarationError
 _NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][-+]?[0-9]+)?")
 _WORDS = {"true": True, "false": False, "null": None, "~": None, "": None}
 _BARE = "?"
-_STANDARD = {f"tag:yaml.org,2002:{kind}" for kind in ("str", "seq", "map")}
+_TAGS = {("!!", kind) for kind in ("str", "seq", "map")}
 
 
 class _Loader(yaml.BaseLoader):
+    def scan_tag(self) -> Any:
+        # A lone `!` is a tag that YAML drops, which would turn `! (a > b)` into its opposite.
+        token = super().scan_tag()
+        if token.value not in _TAGS:
+            raise _fault(token.start_mark, "tags are not supported; quote text that starts with !")
+        return token
+
     def resolve(self, kind: Any, value: Any, implicit: Any) -> Any:
         bare = kind is yaml.ScalarNode and implicit[0]
         return _BARE if bare else super().resolve(kind, value, implicit)
@@ -43,8 +50,6 @@ class _Builder:
 
     def build(self, node: yaml.Node) -> Any:
         self._count(node)
-        if node.tag != _BARE and node.tag not in _STANDARD:
-            raise _fault(node.start_mark, f"the tag {node.tag} is not supported")
         if isinstance(node, yaml.MappingNode):
             return self._mapping(node)
         if isinstance(node, yaml.SequenceNode):
