@@ -10,7 +10,7 @@ from goalstate.agents.data_folder import DataFolder
 from goalstate.errors import InputError
 from goalstate.limits import MAX_TOOL_OUTPUT
 from tests.agent_support import TRIAGE, provider_fixture
-from tests.support import decision, triage, unavailable
+from tests.support import decision, triage, triaged, unavailable
 
 if not all(map(find_spec, ("pydantic_ai", "openai"))):
     unavailable("the pydantic-ai extra is not installed")
@@ -63,31 +63,70 @@ def test_a_model_triages_a_folder_and_why_shows_what_it_read(provider, logs, sto
     assert [call.failed for call in why.decision.tool_calls] == [False, True, False]
 
 
-def test_a_dataset_has_its_subfolder_or_else_the_whole_folder(logs):
+def test_a_dataset_has_its_subfolder_or_a_folder_of_plain_files(logs):
     assert names(tools(logs, "a")) == ["imu.csv", "deep/notes.txt"]
-    assert names(tools(logs / "a", "flight-7")) == ["imu.csv", "deep/notes.txt"]
+    assert names(tools(logs / "a", "a")) == ["imu.csv", "deep/notes.txt"]
+    (logs.parent / "flight-6").symlink_to(logs / "a")
+    assert names(tools(logs.parent / "flight-6", "flight-6")) == ["imu.csv", "deep/notes.txt"]
     assert names(tools(logs, "b", "a")) == ["b/x.txt", "a/imu.csv", "a/deep/notes.txt"]
-
-
-def test_in_a_batch_a_dataset_may_be_files_of_its_name(logs):
-    for name in ("7.csv", "7.log", "7.1.csv", "77.csv"):
-        (logs / name).write_text("x")
-    assert names(tools(logs, "7", batch=True)) == ["7.csv", "7.log"]
-    assert names(tools(logs, "a/imu.csv", batch=True)) == ["a/imu.csv"]
-    with pytest.raises(ToolFailed):
-        tools(logs, "7", batch=True).read_file("77.csv")
+    (logs / "b/flight.log").touch()
+    assert names(tools(logs / "b", "flight-7")) == ["flight.log", "x.txt"]
 
 
 @pytest.mark.parametrize("batch", [False, True])
-@pytest.mark.parametrize("dataset", ["c", "A ", ".", "..", "a/..", "../logs", "/", "link"])
+def test_a_dataset_may_be_files_of_its_name(batch, logs):
+    for name in ("7.csv", "7.log", "7.1.csv", "77.csv"):
+        (logs / name).write_text("x")
+    assert names(tools(logs, "7", batch=batch)) == ["7.csv", "7.log"]
+    assert names(tools(logs, "a/imu.csv", batch=batch)) == ["a/imu.csv"]
+    with pytest.raises(ToolFailed):
+        tools(logs, "7", batch=batch).read_file("77.csv")
+
+
+@pytest.mark.parametrize("batch", [False, True])
+@pytest.mark.parametrize("dataset", ["c", "A ", ".", "..", "a/..", "../logs", "/", "link", ".git"])
 def test_a_dataset_with_no_files_never_gets_those_of_others(dataset, batch, logs):
     (logs / "link").symlink_to(logs / "b")
+    (logs / ".git").mkdir()
     with pytest.raises(InputError, match="has no files for dataset"):
         tools(logs, dataset, batch=batch)
 
 
+@pytest.mark.parametrize(
+    ("files", "typed", "rival"),
+    [
+        ("drive-1/a.log", "drvie-1", "drive-1"),
+        ("alpha/a.log drive-1/a.log README.md", "drvie-1", "drive-1"),
+        ("alpha/a.log rows.csv", "7", "alpha"),
+        ("drive-1.csv notes.txt", "drive-2", "drive-1.csv"),
+        ("drive-1.csv", "DRIVE-1", "drive-1.csv"),
+        ("drive-1_imu.csv drive-2_imu.csv", "drive-2", "drive-2_imu.csv"),
+        ("007.csv", "7", "007.csv"),
+        ("alpha.csv beta.csv", "alpah", "alpha.csv"),
+    ],
+)
+def test_a_mistyped_id_is_refused_with_the_name_that_it_resembles(files, typed, rival, tmp_path):
+    for name in files.split():
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).touch()
+    with pytest.raises(InputError, match=f"'{rival}' there may be another dataset's"):
+        tools(tmp_path, typed)
+
+
+def test_one_of_a_turns_several_datasets_never_gets_the_whole_folder(logs):
+    with pytest.raises(InputError, match="'other'"):
+        tools(logs / "b", "other", "x")
+
+
+def test_a_follow_up_with_no_goals_keeps_to_its_threads_dataset(provider, logs, store):
+    provider.script += [[("list_files", {"start": 1})], "Nothing more."]
+    thread = triaged(store, "b").send_text("Anything else?")
+    thread.run(model_agent("openai-chat:gpt-5.5", logs))
+    assert provider.requests[-1]["messages"][-1]["content"] == "[tool call 1]\nx.txt 1"
+
+
 def test_one_agent_gives_a_whole_folder_to_one_dataset_only(logs):
-    folder = DataFolder(logs / "a", batch=False)
+    folder = DataFolder(logs / "b", batch=False)
     assert folder.files_of(["first"]) == folder.files_of(["first"])
     with pytest.raises(InputError, match="second"):
         folder.files_of(["second"])

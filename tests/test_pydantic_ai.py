@@ -29,6 +29,7 @@ if not all(map(find_spec, ("pydantic_ai", "openai", "anthropic"))):
 from pydantic_ai import Agent, BinaryContent, DeferredToolRequests, ModelRetry, RunContext, Tool
 from pydantic_ai import messages as m
 from pydantic_ai.exceptions import ModelContextWindowExceededError, ModelHTTPError
+from pydantic_ai.models.fallback import FallbackModel
 from pydantic_ai.models.function import FunctionModel
 
 from goalstate.agents.pydantic_ai import PydanticAgent
@@ -227,11 +228,39 @@ def test_a_tools_exception_is_recorded_and_passes_through(memory):
     assert (thread.status, thread.turn.retries_left) == ("open", 3)
 
 
-def test_a_users_own_agent_raises_its_own_outage(memory):
+def test_an_outage_is_one_error_however_the_agent_is_given(provider, memory):
     thread = memory.start(goals=[triage()])
-    with pytest.raises(ModelHTTPError):
-        thread.run(Agent(Scripted(ModelHTTPError(529, "scripted"))))
+    fallbacks = FallbackModel(*MODELS[:2])
+    provider.script += [503] * 4
+    for agent in (MODELS[0], Agent(MODELS[0]), Agent(fallbacks)):
+        with pytest.raises(ProviderError, match=r"unavailable.*still open"):
+            thread.run(agent)
     assert types(thread) == ["thread_started", "turn_opened", "goal_declared"]
+
+
+def test_an_async_outage_is_the_same_error_and_keeps_its_cause():
+    async def work():
+        async with AsyncStore(":memory:") as store:
+            thread = await store.start(goals=[triage()])
+            await thread.run(Agent(Scripted(ModelHTTPError(529, "scripted"))))
+
+    with pytest.raises(ProviderError) as raised:
+        asyncio.run(work())
+    assert raised.value.__cause__.status_code == 529
+
+
+def test_a_tool_named_as_one_of_ours_is_bad_input(memory):
+    with pytest.raises(InputError, match="give_up"):
+        memory.start(goals=[triage()]).run(
+            Agent(Scripted(), tools=[Tool(read_log, name="give_up")])
+        )
+
+
+def test_a_call_cut_off_at_the_token_limit_does_not_end_the_run(memory):
+    cut = m.ModelResponse([m.ToolCallPart("read_log", '{"cu')], finish_reason="length")
+    thread = memory.start(goals=[triage()]).run(Agent(Scripted(cut, RIGHT), tools=[read_log]))
+    assert recorded(thread, "tool_called")[0]["arguments"] == '{"cu'
+    assert recorded(thread, "noted")[0]["data"]["finish_reason"] == "length"
 
 
 def test_a_loop_meets_the_step_limit(memory):
@@ -251,7 +280,7 @@ def test_each_goal_achieved_renews_the_step_limit(memory):
 def test_a_model_that_fills_its_window_fails_the_turn_but_a_small_window_does_not(memory):
     full = ModelContextWindowExceededError("scripted", "too long")
     thread = memory.start(goals=[triage()])
-    with pytest.raises(ModelContextWindowExceededError):
+    with pytest.raises(ProviderError, match="too long"):
         thread.run(Scripted(full))
     with pytest.raises(GoalsFailedError, match="context window"):
         thread.run(Scripted(WRONG, full))

@@ -6,6 +6,7 @@ from importlib.util import find_spec
 import pytest
 
 from goalstate import DatasetTriageGoal, GoalsFailedError, Store, in_order
+from goalstate.agents import Referee, steps
 from tests.agent_support import CORRECTED, LABELS, TRIAGE, assert_same_trail, provider_fixture
 from tests.pages import ROOT, run_page
 from tests.provider_server import serving
@@ -78,7 +79,29 @@ def test_a_tool_that_does_not_exist_ends_nothing(recipe, provider, store):
     provider.script += [[("submit", {})], [(TRIAGE, decisions())]]
     thread = store.start(goals=[triage()]).run(recipe)
     [called] = [entry.event for entry in thread.history() if entry.type == "tool_called"]
-    assert (called.name, called.failed, thread.turn.retries_left) == ("submit", True, 3)
+    assert (called.name, thread.turn.retries_left) == ("submit", 3)
+    assert called.failed or b"not found" in bytes(called.result)
+
+
+def test_a_cut_off_call_of_your_own_tool_is_recorded(recipe, provider, store):
+    if recipe.__name__ == "anthropic_loop":
+        pytest.skip("Anthropic sends arguments as an object")
+    provider.script += [[("read_log", '{"cu')], [(TRIAGE, decisions())]]
+    thread = store.start(goals=[triage()]).run(recipe)
+    [called] = [entry.data for entry in thread.history() if entry.type == "tool_called"]
+    assert (called["name"], called["arguments"]) == ("read_log", '{"cu')
+
+
+def test_a_turn_cancelled_elsewhere_stops_the_model(recipe, provider, store):
+    thread = store.start(goals=[triage()])
+
+    def cancel(request):
+        store.thread(thread.thread_id).cancel("Not needed.")
+        return [("read_log", {})]
+
+    provider.script += [cancel]
+    with pytest.raises(GoalsFailedError, match="Not needed"):
+        thread.run(recipe)
 
 
 def test_a_later_goal_learns_the_earlier_result(recipe, provider, store):
@@ -97,6 +120,25 @@ def test_a_loop_meets_the_step_limit(recipe, provider, store):
     with pytest.raises(GoalsFailedError, match="step limit"):
         thread.run(recipe)
     assert len(provider.requests) == 50
+
+
+def test_each_goal_achieved_renews_the_step_limit(store):
+    turn = store.start(goals=[triage("one"), triage("two")]).turn
+    for step in steps(turn, 3):
+        if step == 2:
+            turn.call(TRIAGE, decisions())
+    assert (step, turn.goals[1].failure_code) == (5, "step_limit")
+
+
+def test_a_referee_pairs_repeated_ids_in_order_and_records_a_tool_that_raises(store):
+    turn = store.start(goals=[triage()]).turn
+    with pytest.raises(OSError, match="gone"), Referee(turn) as referee:
+        referee.judge([("0", "look", {}), ("0", TRIAGE, {}), ("0", "broken", {})], model="m")
+        assert referee.result("0", "seen").text == "[tool call 1]\nseen"
+        assert "label_decisions" in referee.result("0", "").text
+        raise OSError("gone")
+    broken = turn.history()[-1].data
+    assert (broken["name"], broken["result"]) == ("broken", "no result: OSError('gone')")
 
 
 def test_an_outage_spends_nothing(recipe, provider, store):

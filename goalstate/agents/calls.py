@@ -1,7 +1,8 @@
 """Answer a model's tool calls: judge those of goals, and record the others as evidence."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
+from itertools import count
 from typing import Any
 
 from attrs import frozen
@@ -10,6 +11,7 @@ from pydantic_core import from_json
 from goalstate.agents.prompts import newly_resolved
 from goalstate.agents.turn import Turn
 from goalstate.core.actions import GIVE_UP_TOOL
+from goalstate.core.lifecycle import TurnStatus
 from goalstate.goals.problems import choices
 from goalstate.limits import MAX_STEPS
 from goalstate.values import answer_text
@@ -56,9 +58,18 @@ def record_call(
     return Result(cited(ordinal, answer_text(result), failed=failed), failed)
 
 
-def stop_looping(turn: Turn, steps: int = MAX_STEPS) -> None:
-    """Fail the turn at the step limit."""
-    turn.fail(f"the step limit was reached: {steps} model replies", code="step_limit")
+def steps(turn: Turn, limit: int = MAX_STEPS) -> Iterator[int]:
+    """Count model requests from 1 while the turn is open. `limit` with no goal achieved fail it."""
+    fewest_owed, last_step = len(turn.state.goals), limit
+    for step in count(1):
+        turn.catch_up()
+        if (owed := sum(goal.is_owed for goal in turn.state.goals)) < fewest_owed:
+            fewest_owed, last_step = owed, step + limit - 1
+        if step > last_step:
+            turn.fail(f"the step limit was reached: {limit} model replies", code="step_limit")
+        if turn.status is not TurnStatus.OPEN:
+            return
+        yield step
 
 
 def tool_names(turn: Turn) -> list[str]:

@@ -1,13 +1,17 @@
 """Which files of a folder belong to a turn's datasets."""
 
 import os
+import re
 from collections.abc import Iterable, Iterator
+from difflib import get_close_matches
 from functools import lru_cache
 from pathlib import Path
 
 from attrs import frozen
 
 from goalstate.errors import InputError
+
+_NUMBER = re.compile(r"\d+")
 
 
 @frozen
@@ -35,9 +39,7 @@ class DatasetFiles:
 
     def _holds(self, real: Path) -> bool:
         return real.is_file() and any(
-            real.is_relative_to(entry)
-            and not any(part.startswith(".") for part in real.relative_to(entry).parts)
-            for entry in self.allowed
+            real.is_relative_to(entry) and not _is_hidden(real, entry) for entry in self.allowed
         )
 
 
@@ -45,43 +47,67 @@ class DataFolder:
     """A folder that is one dataset, or that holds a subfolder or files for each of several."""
 
     def __init__(self, path: str | os.PathLike[str], *, batch: bool) -> None:
+        given = Path(os.path.abspath(os.path.expanduser(path)))
         self._root = Path(os.path.realpath(os.path.expanduser(path)))
         if not os.fspath(path) or not self._root.is_dir():
             raise InputError(f"data: {os.fspath(path)!r} is not a folder")
+        self._names = {given.name, self._root.name}
         self._batch = batch
         self._owner: dict[Path, str] = {}  # the one dataset that was given the whole folder
 
     def files_of(self, datasets: Iterable[str]) -> DatasetFiles:
-        own = [path for dataset in dict.fromkeys(datasets) for path in self._paths_of(dataset)]
+        wanted = [*dict.fromkeys(datasets)]
+        alone = len(wanted) == 1 and not self._batch
+        own = [path for dataset in wanted for path in self._paths_of(dataset, alone)]
         allowed = tuple(dict.fromkeys(own)) or (self._root,)
         is_one_folder = len(allowed) == 1 and allowed[0].is_dir()
         return DatasetFiles(allowed[0] if is_one_folder else self._root, allowed)
 
-    def _paths_of(self, dataset: str) -> list[Path]:
+    def _paths_of(self, dataset: str, alone: bool) -> list[Path]:
         root, named = self._root, self._root / dataset
         is_inside = self._is_really_inside(named)
         if is_inside and os.path.isdir(named):
             return [named]
-        if root.name == dataset or (not self._batch and self._can_be_all_of(dataset)):
+        if dataset in self._names:
             return [root]
         if is_inside and os.path.isdir(named.parent):
             by_name = _files_by_name(named.parent, named.parent.stat().st_mtime_ns)
             if named.name in by_name:
                 return by_name[named.name]
+        rival = self._another_datasets(dataset) if alone else None
+        if alone and not rival and self._owner.setdefault(root, dataset) == dataset:
+            return [root]
+        doubt = f", and {rival!r} there may be another dataset's" if rival else ""
         raise InputError(
-            f"data: {root} has no files for dataset {dataset!r}. Put them in a subfolder of that "
-            f"name, or name them {dataset}.csv and so on; a symbolic link does not count"
+            f"data: {root} has no files for dataset {dataset!r}{doubt}. Check the id. Its files "
+            f"are those in a folder of that name, or those named {dataset}.csv and so on"
         )
 
     def _is_really_inside(self, path: Path) -> bool:
-        """An id may hold `..` or start with `/`, and a link may lead to another dataset."""
-        return self._root in path.parents and Path(os.path.realpath(path)) == path
+        """An id may hold `..`, start with `/` or be `.git`; a link may lead to another dataset."""
+        is_under = self._root in path.parents and Path(os.path.realpath(path)) == path
+        return is_under and not _is_hidden(path, self._root)
 
-    def _can_be_all_of(self, dataset: str) -> bool:
-        entries = [*self._root.glob("[!.]*")]
-        holds_datasets = len(entries) > 1 and all(entry.is_dir() for entry in entries)
-        holds_datasets |= os.path.isdir(self._root / dataset)  # its own, but by a link or by `..`
-        return not holds_datasets and self._owner.setdefault(self._root, dataset) == dataset
+    def _another_datasets(self, dataset: str) -> str | None:
+        """The name of any subfolder, or of a file that is named much as the dataset is."""
+        entries = sorted(self._root.glob("[!.]*"))
+        folders = [entry.name for entry in entries if entry.is_dir()]
+        shape = _shape(dataset)
+        files = {_shape(entry.name.partition(".")[0]): entry.name for entry in entries}
+        # flight.log does not look like a sibling of flight-7, as flight-8.log does.
+        alike = get_close_matches(
+            shape, [each for each in files if ("0" in each) == ("0" in shape)]
+        )
+        nearest = [*get_close_matches(dataset, folders), *folders, *map(files.get, alike)]
+        return next(iter(nearest), None)
+
+
+def _shape(name: str) -> str:
+    return _NUMBER.sub("0", name.casefold())
+
+
+def _is_hidden(path: Path, under: Path) -> bool:
+    return any(part.startswith(".") for part in path.relative_to(under).parts)
 
 
 @lru_cache(maxsize=16)  # a batch would otherwise list the whole folder for each of its files

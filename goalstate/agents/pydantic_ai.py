@@ -4,23 +4,25 @@ import asyncio
 import re
 import sys
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 from goalstate.agents.calls import parsed
 from goalstate.agents.event_loop import can_run_own_loop, wait_on_shared_loop
 from goalstate.agents.messages import Called, Said, steps_of
 from goalstate.agents.turn import Turn
-from goalstate.errors import InputError, needs_extra
+from goalstate.errors import InputError, ProviderError, needs_extra
 from goalstate.limits import MAX_ID_LENGTH, MAX_STEPS
 
 with needs_extra("pydantic-ai"):
     from pydantic_ai import Agent, UsageLimits
+    from pydantic_ai import exceptions as x
     from pydantic_ai import messages as m
     from pydantic_ai.agent import AbstractAgent
     from pydantic_ai.capabilities import ReinjectSystemPrompt
     from pydantic_ai.models import Model
 
-    from goalstate.agents.pydantic_ai_hooks import Caller, Referee
+    from goalstate.agents.pydantic_ai_hooks import Caller, Goals
 
 
 class PydanticAgent:
@@ -44,22 +46,24 @@ class PydanticAgent:
         self.actor = actor or agent.name or model_name[:MAX_ID_LENGTH]  # fallbacks list them all
 
     def __call__(self, turn: Turn) -> None:
-        if can_run_own_loop():  # the one that the caller's own `run_sync` calls use
-            self.agent.run_sync(**self.arguments(turn, _here))
-        else:
-            wait_on_shared_loop(self.agent.run(**self.arguments(turn, asyncio.to_thread)))
+        with self._our_errors(turn.thread_id):
+            if can_run_own_loop():  # the one that the caller's own `run_sync` calls use
+                self.agent.run_sync(**self.arguments(turn, _here))
+            else:
+                wait_on_shared_loop(self.agent.run(**self.arguments(turn, asyncio.to_thread)))
 
     async def run_async(self, turn: Any) -> None:
         """Work the awaitable turn of an `AsyncStore`."""
         arguments = await asyncio.to_thread(self.arguments, turn.sync, asyncio.to_thread)
-        await self.agent.run(**arguments)
+        with self._our_errors(turn.thread_id):
+            await self.agent.run(**arguments)
 
     def arguments(self, turn: Turn, call: Caller) -> dict[str, Any]:
         """For one `Agent.run`. `call` is how the run calls the turn, which blocks."""
         *earlier, prompt = steps_of(turn)
         assert isinstance(prompt, Said)
         # A run that is given a history gets no system prompt unless it asks for one.
-        ours = [ReinjectSystemPrompt(), Referee(turn, call, self.max_steps)]
+        ours = [ReinjectSystemPrompt(), Goals(turn, call, self.max_steps)]
         return {
             # The turn's retry budget and step limit govern, not the framework's.
             "retries": {"tools": sys.maxsize, "output": sys.maxsize},
@@ -70,6 +74,22 @@ class PydanticAgent:
             "message_history": [*self.options.get("message_history", ()), *_messages(earlier)],
             "capabilities": [*self.options.get("capabilities", ()), *ours],
         }
+
+    @contextmanager
+    def _our_errors(self, thread_id: str) -> Iterator[None]:
+        try:
+            yield
+        except x.ToolRetriesExceeded:  # a limit that the caller set on one tool
+            raise
+        except (x.ModelAPIError, x.FallbackExceptionGroup, x.UnexpectedModelBehavior) as error:
+            causes = getattr(error, "exceptions", [error])
+            told = "; ".join(getattr(each, "message", str(each)).rstrip(".") for each in causes)
+            raise ProviderError(
+                f"{self.actor} got no answer: {told}. Thread {thread_id} is still open, and this "
+                "spent no retry; run it again"
+            ) from error
+        except x.UserError as error:
+            raise InputError(f"cannot run {self.actor}: {error}") from error
 
 
 def adapted(candidate: object) -> object:

@@ -16,7 +16,7 @@ from pydantic_ai.result import FinalResult
 from pydantic_ai.toolsets import FunctionToolset
 from pydantic_graph import End
 
-from goalstate.agents.calls import Result, cited, judge_calls, parsed, stop_looping
+from goalstate.agents.calls import Result, cited, judge_calls, parsed, steps
 from goalstate.agents.turn import Turn
 from goalstate.core.lifecycle import TurnStatus
 from goalstate.errors import InputError
@@ -28,16 +28,17 @@ _USAGE = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tok
 _CUT_SHORT = ("length", "content_filter")
 
 
-class Referee(AbstractCapability[Any]):
+class Goals(AbstractCapability[Any]):
     def __init__(self, turn: Turn, call: Caller, max_steps: int) -> None:
-        self._turn, self._call, self._max_steps = turn, call, max_steps
+        self._turn, self._call = turn, call
         self._instructions = turn.instructions if turn.state.goals else None
         self._tools = {tool.name: tool for tool in turn.tools}
         self._verdicts: dict[str | None, Result] = {}  # of the latest reply, by call id
         self._call_ids: set[str] = set()
         self._output_call: str | None = None  # it is recorded as the reply
         self._replies = 0
-        self._progress = (self._owed, 0)  # the goals owed, and since which reply
+        self._steps = steps(turn, max_steps)
+        next(self._steps, None)
 
     def get_instructions(self) -> str | None:
         return self._instructions
@@ -58,7 +59,7 @@ class Referee(AbstractCapability[Any]):
     async def wrap_node_run(self, ctx: RunContext[Any], *, node: Any, handler: _Handler) -> Any:
         if isinstance(node, CallToolsNode):
             following = await self._take_reply(ctx, node, handler)
-            await self._call(self._check_progress)
+            await self._call(next, self._steps, None)
         else:
             following = await self._ask_model(node, handler)
         # A reply that came too late is still recorded. Nothing more is asked for after it.
@@ -67,8 +68,8 @@ class Referee(AbstractCapability[Any]):
         return End(FinalResult(None))
 
     @property
-    def _owed(self) -> int:
-        return sum(goal.is_owed for goal in self._turn.state.goals)
+    def _owed(self) -> bool:
+        return any(goal.is_owed for goal in self._turn.state.goals)
 
     async def _verdict(self, ctx: RunContext[Any], /) -> str:
         verdict = self._verdicts[ctx.tool_call_id]
@@ -126,6 +127,8 @@ class Referee(AbstractCapability[Any]):
                 call.tool_call_id = uuid4().hex[:9]
             self._call_ids.add(call.tool_call_id)
         self._turn.note("model", _model_note(response))
+        if calls:  # the framework would end the run over a call cut off at the token limit
+            response.finish_reason = "tool_call"
         for hosted, returned in response.native_tool_calls:  # run by the provider, as a web search
             self._turn.record_tool(hosted.tool_name, parsed(hosted.args), returned.content)
         sent = [(call.tool_name, {} if call.args is None else call.args) for call in calls]
@@ -155,13 +158,6 @@ class Referee(AbstractCapability[Any]):
             if part.tool_kind is None:  # the framework reads back the results of its own kinds
                 text = cited(ordinal, text, failed=failed)
                 part.content = [text, *part.files] if part.files else text
-
-    def _check_progress(self) -> None:
-        self._turn.catch_up()
-        if self._owed < self._progress[0]:
-            self._progress = (self._owed, self._replies)
-        if self._replies - self._progress[1] >= self._max_steps:
-            stop_looping(self._turn, self._max_steps)
 
 
 def _model_note(response: m.ModelResponse) -> dict[str, Any]:
