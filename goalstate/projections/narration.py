@@ -61,4 +61,6 @@ def _result(result: object) -> str:
             return f"{len(events)} dataset event{'' if len(events) == 1 else 's'}"
         case {"summary": str(summary)}:
             return summary
+        case {"output": output, "constraints": _}:
+            result = output
     return encode(result).decode()
