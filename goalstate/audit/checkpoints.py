@@ -30,33 +30,35 @@ def take(
     if log.open_transaction() or log.defers_commits:
         raise InputError("a checkpoint is refused inside a transaction, which may yet roll back")
     with tree.place_of(log).locked():  # a refusal here comes before the tree has grown
-        _origin_if_consistent(log, key, kept)
+        _head_to_sign(log, key, kept)
     _add_new_commits(log)
     with tree.place_of(log).locked():
-        origin, size = _origin_if_consistent(log, key, kept), tree.size_of(log)
-        signed = Checkpoint.sign(key, origin, size, Frontier.of(tree.nodes_of(log), 0, size).root)
-        taken = [CheckpointTaken(size, signed.note)]
+        signed = Checkpoint.sign(key, *_head_to_sign(log, key, kept))
+        taken = [CheckpointTaken(signed.size, signed.note)]
         commit, _ = seal(STORE_STREAM, log.head(STORE_STREAM), 0, now, "checkpoint", taken, actor)
         log.append(commit, Links([], []))
     return signed
 
 
-def _origin_if_consistent(log: Log, key: PrivateKey, kept: Checkpoint | None) -> str:
+def _head_to_sign(log: Log, key: PrivateKey, kept: Checkpoint | None) -> tuple[str, int, bytes]:
+    """The origin, size and root. Read once: asked again, the database could give others."""
+    size, read = tree.size_of(log), tree.nodes_of(log)
+    root = Frontier.of(read, 0, size).root
     if last := tree.last_checkpoint(log):
         origin = last.origin
         for fault in signature_faults(last, key.public):
             if fault.code != "wrong_key":  # keys may be changed
                 raise _refusal(log, fault)
-        if not tree.extends(log, last):
+        if not tree.extends(read, size, root, last):
             raise _refusal(log, "its tree does not extend its own last checkpoint")
     else:
         store_id = log.query("SELECT value FROM goalstate_meta WHERE name = 'store_id'")[0][0]
         origin = f"goalstate/{FORMAT}/{store_id}"
     if kept and kept.origin != origin:
         raise InputError(f"the file holds a checkpoint of another log, {kept.origin}; it is kept")
-    if kept and not tree.extends(log, kept):
+    if kept and not tree.extends(read, size, root, kept):
         raise _refusal(log, f"it lacks, or differs from, the {kept.size:,} commits signed before")
-    return origin
+    return origin, size, root
 
 
 def _add_new_commits(log: Log) -> None:

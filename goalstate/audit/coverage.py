@@ -5,7 +5,7 @@ ties to their content. The recorded order of leaves is only a hint: with a wrong
 wrong. The stored nodes serve only to name a commit that changed.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 
 from attrs import frozen
 
@@ -16,9 +16,11 @@ from goalstate.audit.notes import Checkpoint, PublicKey, open_note
 from goalstate.errors import InputError
 from goalstate.log.base import Log
 from goalstate.log.bundles import BundleLog
-from goalstate.log.commits import STORE_STREAM, is_thread
+from goalstate.log.commits import STORE_STREAM, Commit, is_thread
 from goalstate.values import encodable
 
+_GONE = "it was in the checkpointed log, and is gone"
+_CHANGED = "it is not what was checkpointed"
 _LEAVES = """SELECT l.leaf, l.stream, l.version, c.hash, n.hash FROM goalstate_leaves l
     LEFT JOIN goalstate_commits c ON c.stream = l.stream AND c.version = l.version
     LEFT JOIN goalstate_nodes n ON n.level = 0 AND n.number = l.leaf ORDER BY l.leaf"""
@@ -27,6 +29,9 @@ _NEWER = """SELECT stream, min(version), count(*), sum(CASE WHEN action = 'erase
     GROUP BY stream ORDER BY stream"""
 _IN_TREE = """SELECT 1 FROM goalstate_leaves l
     WHERE l.stream = c.stream AND l.version = c.version AND l.leaf < ?"""
+_LAST_LEAF = """SELECT l.version, n.hash FROM goalstate_leaves l
+    LEFT JOIN goalstate_nodes n ON n.level = 0 AND n.number = l.leaf
+    WHERE l.stream = ? ORDER BY l.version DESC LIMIT 1"""
 _PROVEN = "SELECT 1 FROM proofs p WHERE p.stream = c.stream AND p.version >= c.version"
 
 
@@ -66,6 +71,23 @@ def tree_faults(log: Log, checkpoint: Checkpoint | None) -> Iterator[Fault]:
     return _leaf_faults(log, checkpoint)
 
 
+def source_faults(log: Log, streams: Mapping[str, Sequence[Commit]]) -> Iterator[Fault]:
+    """What is known to be wrong with an answer drawn from these streams, without reading the rest.
+
+    A chain shows neither a cut-off end nor a rehashing, but the stream's last leaf does. It proves
+    nothing, as whoever changed the commits could have changed the tree too.
+    """
+    if isinstance(log, BundleLog) and log.damaged:  # what it lost may bear on any answer
+        yield Fault("storage_damaged", f"{log.name} was changed after its export; verify it")
+        return
+    for stream, commits in streams.items():
+        for version, stored in log.query(_LAST_LEAF, (stream,)):
+            if not 0 < version <= len(commits):
+                yield Fault("commit_removed", _GONE, stream, version)
+            elif stored not in (None, tree.leaf_of(commits[version - 1].hash)):
+                yield Fault("commit_rewritten", _CHANGED, stream, version)
+
+
 def proven(log: Log, checkpoint: Checkpoint) -> int:
     if is_partial(log):
         return int(
@@ -92,9 +114,9 @@ def _leaf_faults(log: Log, checkpoint: Checkpoint | None) -> Iterator[Fault]:
         where = (encodable(str(stream)), version)
         if commit_hash is None:
             named = True
-            yield Fault("commit_removed", "it was in the checkpointed log, and is gone", *where)
+            yield Fault("commit_removed", _GONE, *where)
         elif in_order and stored != tree.leaf_of(commit_hash) and len(changed) < 1_000:
-            changed.append(Fault("commit_rewritten", "it is not what was checkpointed", *where))
+            changed.append(Fault("commit_rewritten", _CHANGED, *where))
         node_sum += sum(map(hash, edge.add(tree.leaf_of(commit_hash))))
         if edge.size == size:
             root = edge.root

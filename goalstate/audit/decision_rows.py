@@ -1,13 +1,16 @@
 """The label decisions of a whole store: those of achieved goals in live threads.
 
 Each step passes on fewer rows to a dearer one: SQL picks commits by their outcome's text, the
-body settles what was said, and only a row that is left costs queries of its own.
+body settles what was said, and the rows that are left share their queries, a batch at a time.
 """
 
 import re
+from collections import defaultdict
 from collections.abc import Iterator
 from datetime import datetime
-from functools import cached_property, lru_cache
+from itertools import groupby
+from operator import attrgetter
+from typing import NamedTuple
 
 from attrs import frozen
 
@@ -16,16 +19,17 @@ from goalstate.audit.said import Said, said_in
 from goalstate.audit.search import Words
 from goalstate.audit.why import require_sound
 from goalstate.core import events as e
-from goalstate.core.changes import Change
 from goalstate.errors import DamagedLogError
 from goalstate.log.base import Log
 from goalstate.log.commits import REVIEWS_PREFIX, Commit, read_outcome
 from goalstate.projections.datasets import Review, reviews_of, rulings
-from goalstate.projections.forks import template_of
+from goalstate.projections.forks import template_in
 from goalstate.projections.history import Entry, entries_of
 from goalstate.projections.links import DATASET
 from goalstate.projections.paging import (
     END,
+    batches,
+    commits_in,
     cursor_of,
     key_of,
     newest_commits,
@@ -38,6 +42,11 @@ from goalstate.times import to_nanoseconds
 _LINKED = (
     "FROM goalstate_links l JOIN goalstate_commits c ON c.stream = l.stream AND c.version = l.ref"
 )
+_NEXT = f"""{_LINKED} WHERE l.subject = r.subject AND (l.stamp, l.stream) > (r.stamp, r.stream)
+    ORDER BY l.stamp, l.stream LIMIT 1"""
+_NEXT_CHANGES = f"""WITH r (number, subject, stamp, stream) AS (VALUES {{}})
+    SELECT number, (SELECT l.stamp {_NEXT}), (SELECT c.position {_NEXT}) FROM r"""
+_Rank = tuple[str, int, str]  # of a change: its dataset, its stamp and its thread
 
 
 @frozen
@@ -89,20 +98,33 @@ class DecisionFilter(Scope):
         return narrows.count(None) == len(narrows) and (self.since, self.until) == (-END, END)
 
 
-def newest_decisions(log: Log, wanted: DecisionFilter, after: str | None) -> Iterator[DecisionRow]:
+class _Pick(NamedTuple):
+    commit: Commit
+    said: Said
+    key: tuple[object, ...]  # its place in the order asked for
+
+
+def newest_decisions(
+    log: Log, wanted: DecisionFilter, after: str | None, limit: int
+) -> Iterator[DecisionRow]:
     start, seen = (END, -1) if after is None else key_of(after, tuple[int, int])
 
-    def rows() -> Iterator[DecisionRow | None]:
-        for commit in _candidates(log, wanted, start):
-            decided = _Decided(log, commit)
-            for number, said in enumerate(decided.said):
-                if (commit.position < start or number > seen) and _fits(said, wanted):
-                    yield decided.row(said, wanted, commit.position, number)
+    def rows() -> Iterator[DecisionRow]:
+        picks = (
+            _Pick(commit, said, (commit.position, number))
+            for commit in _candidates(log, wanted, start)
+            for number, said in enumerate(_said_in(log, commit))
+            if (commit.position < start or number > seen) and _fits(said, wanted)
+        )
+        for batch in batches(picks, limit):
+            yield from _rows(log, wanted, batch)
 
-    return filter(None, rows())
+    return rows()  # so that a bad cursor is refused at once, and nothing is read before it is asked
 
 
-def least_confident(log: Log, wanted: DecisionFilter, after: str | None) -> Iterator[DecisionRow]:
+def least_confident(
+    log: Log, wanted: DecisionFilter, after: str | None, limit: int
+) -> Iterator[DecisionRow]:
     """Among equals, the oldest first."""
     seen = (-1.0, 0, 0) if after is None else key_of(after, tuple[float, int, int])
 
@@ -112,25 +134,30 @@ def least_confident(log: Log, wanted: DecisionFilter, after: str | None) -> Iter
                 if (key := (said.rank, commit.position, number)) > seen and _fits(said, wanted):
                     yield key
 
-    @lru_cache(maxsize=64)
-    def decided_at(position: int) -> _Decided:
-        return _Decided(log, _commit_at(log, position))
-
-    def rows(ranked: Iterator[Key]) -> Iterator[DecisionRow | None]:
-        for key in ranked:
-            decided = decided_at(key[1])
-            yield decided.row(decided.said[key[2]], wanted, *key)
+    def rows(ranked: Iterator[Key]) -> Iterator[DecisionRow]:
+        for batch in batches(ranked, limit):
+            commits = _commits_at(log, {key[1] for key in batch})
+            said = {position: _said_in(log, commit) for position, commit in commits.items()}
+            picks = [_Pick(commits[key[1]], said[key[1]][key[2]], key) for key in batch]
+            yield from _rows(log, wanted, picks)
 
     # What a transaction sees may yet be rolled back, so it must not be remembered.
     if wanted.is_review_queue and not log.open_transaction():
-        return filter(None, rows(ranking_of(log).after(log, seen, wanted.label)))
-    return filter(None, rows(sorted_on_disk(keys(), width=3, keys=3)))
+        return rows(ranking_of(log).after(log, seen, wanted.label))
+    return rows(sorted_on_disk(keys(), width=3, keys=3))
 
 
-def _commit_at(log: Log, position: int) -> Commit:
-    for commit in log.commits("WHERE position = ?", (position,)):
-        return commit
-    raise DamagedLogError(f"the commit at position {position} has gone from {log.name}")
+def _said_in(log: Log, commit: Commit) -> list[Said]:
+    if commit.body is None:
+        require_sound(log, commit.stream)  # or a body that was removed would pass for erased
+    return said_in(commit)
+
+
+def _commits_at(log: Log, positions: set[int]) -> dict[int, Commit]:
+    found = {commit.position: commit for commit in commits_in(log, "position", positions)}
+    for position in positions - found.keys():
+        raise DamagedLogError(f"the commit at position {position} has gone from {log.name}")
+    return found
 
 
 def _candidates(log: Log, wanted: DecisionFilter, start: int) -> Iterator[Commit]:
@@ -171,60 +198,64 @@ def _fits(said: Said, wanted: DecisionFilter) -> bool:
     )
 
 
-class _Decided:
-    """A commit that changed tags. What its rows need of the rest of the log is read once."""
+def _rows(log: Log, wanted: DecisionFilter, picks: list[_Pick]) -> Iterator[DecisionRow]:
+    firsts = commits_in(log, "version = 1 AND stream", {pick.commit.stream for pick in picks})
+    templates = {first.stream: template_in(first) for first in firsts}
+    picks = [pick for pick in picks if wanted.template in (None, templates.get(pick.commit.stream))]
+    ruled = _rulings(log, {pick.said.change.dataset for pick in picks})
+    standing, entries = _never_replaced(log, picks), dict[int, list[Entry]]()
+    for commit, said, key in picks:
+        change, label = said.change, said.label
+        current = label in standing[change.dataset, change.stamp, commit.stream]
+        ruling = ruled.get(change.dataset, {}).get(label)
+        if wanted.current not in (None, current) or wanted.reviewed not in (None, bool(ruling)):
+            continue
+        if commit.position not in entries:
+            entries = {commit.position: _entries(log, commit)}
+        own = [each for each in entries[commit.position] if each.goal == change.goal]
+        if not own:
+            raise DamagedLogError(f"{commit.place}: its outcome is not what its body says")
+        entry = decider_of(own, label)
+        if wanted.actor in (None, entry.actor) and wanted.spans(to_nanoseconds(entry.at)):
+            yield DecisionRow(
+                change.dataset, label, said.applies, said.confidence, said.justification,
+                entry.actor, entry.at, current, ruling.applies if ruling else None,
+                templates.get(commit.stream), commit.stream, commit.turn, change.goal,
+                commit.body is None, cursor_of(*key),
+            )  # fmt: skip
 
-    def __init__(self, log: Log, commit: Commit) -> None:
-        self._log, self._commit = log, commit
-        self._standing: dict[int, tuple[set[str], dict[str, Review]]] = {}
-        self.said = said_in(commit)
-        if commit.body is None:
-            require_sound(log, commit.stream)  # or a body that was removed would pass for erased
 
-    def row(self, said: Said, wanted: DecisionFilter, *key: object) -> DecisionRow | None:
-        commit, change, label = self._commit, said.change, said.label
-        if wanted.template is not None and wanted.template != self._template:
-            return None
-        entry = decider_of([each for each in self._entries if each.goal == change.goal], label)
-        if wanted.actor not in (None, entry.actor) or not wanted.spans(to_nanoseconds(entry.at)):
-            return None
-        if change.goal not in self._standing:
-            reviews = reviews_of(self._log.read(REVIEWS_PREFIX + change.dataset))
-            self._standing[change.goal] = self._never_replaced(change), rulings(reviews)
-        standing, ruled = self._standing[change.goal]
-        current, reviewed = label in standing, label in ruled
-        if wanted.current not in (None, current) or wanted.reviewed not in (None, reviewed):
-            return None
-        return DecisionRow(
-            change.dataset, label, said.applies, said.confidence, said.justification, entry.actor,
-            entry.at, current, ruled[label].applies if reviewed else None, self._template,
-            commit.stream, commit.turn, change.goal, commit.body is None, cursor_of(*key),
-        )  # fmt: skip
+def _entries(log: Log, commit: Commit) -> list[Entry]:
+    """Enough of its turn to tell who decided."""
+    entries = list(entries_of([commit]))
+    if any(type(entry.event) is e.AnswerAccepted for entry in entries):
+        return entries
+    return list(entries_of(turn_commits(log, commit.stream, commit.turn, commit.version)))
 
-    @cached_property
-    def _template(self) -> str | None:
-        return template_of(self._log, self._commit.stream)
 
-    @cached_property
-    def _entries(self) -> list[Entry]:
-        commit = self._commit
-        entries = list(entries_of([commit]))
-        if any(type(entry.event) is e.AnswerAccepted for entry in entries):
-            return entries
-        return list(entries_of(turn_commits(self._log, commit.stream, commit.turn, commit.version)))
+def _rulings(log: Log, datasets: set[str]) -> dict[str, dict[str, Review]]:
+    commits = commits_in(log, "stream", {REVIEWS_PREFIX + dataset for dataset in datasets})
+    by_dataset = groupby(reviews_of(commits), attrgetter("dataset_id"))
+    return {dataset: rulings(reviews) for dataset, reviews in by_dataset}
 
-    def _never_replaced(self, change: Change) -> set[str]:
-        """Walks up from the change's own rank, so that no long history is read each time."""
-        labels, stamp, stream = set(change.tags), change.stamp, self._commit.stream
-        while labels and (
-            later := self._log.query(
-                f"SELECT l.stamp, l.stream, c.position {_LINKED} WHERE l.subject = ? "
-                "AND (l.stamp, l.stream) > (?, ?) ORDER BY l.stamp, l.stream LIMIT 1",
-                (DATASET + change.dataset, stamp, stream),
-            )
-        ):
-            stamp, stream, position = later[0]
-            for other in read_outcome(_commit_at(self._log, position)).changes:
-                if (other.dataset, other.stamp) == (change.dataset, stamp):
-                    labels -= other.tags.keys()
-        return labels
+
+def _never_replaced(log: Log, picks: list[_Pick]) -> dict[_Rank, set[str]]:
+    """Walks up from each change's own rank, so that no long history is read each time."""
+    labels: dict[_Rank, set[str]] = defaultdict(set)
+    for commit, said, _ in picks:
+        labels[said.change.dataset, said.change.stamp, commit.stream].add(said.label)
+    reached = {rank: rank for rank in labels}
+    while reached:
+        ranks = [*reached]
+        values = ", ".join(f"({number}, ?, ?, ?)" for number in range(len(ranks)))
+        parameters = [x for dataset, *rest in reached.values() for x in (DATASET + dataset, *rest)]
+        later = [row for row in log.query(_NEXT_CHANGES.format(values), parameters) if row[1]]
+        commits, reached = _commits_at(log, {row[2] for row in later}), {}
+        for number, stamp, position in later:
+            rank, commit = ranks[number], commits[position]
+            for other in read_outcome(commit).changes:
+                if (other.dataset, other.stamp) == (rank[0], stamp):
+                    labels[rank] -= other.tags.keys()
+            if labels[rank]:
+                reached[rank] = rank[0], stamp, commit.stream
+    return labels

@@ -104,8 +104,9 @@ def _select(log: Log, threads: Sequence[str], dataset: str | None) -> list[str]:
         positions[thread_id] = first.position
         datasets |= {link[0] for link in _sound(_scan(log, thread_id)).links}
     reviews = [REVIEWS_PREFIX + s.removeprefix(DATASET) for s in datasets if s.startswith(DATASET)]
-    reviewed = [stream for stream in sorted(reviews) if _sound(_scan(log, stream)).commits]
-    return [*sorted(positions, key=positions.__getitem__), *reviewed]
+    for stream in reviews:  # the empty ones too: the tree may show that they were removed
+        _sound(_scan(log, stream))
+    return [*sorted(positions, key=positions.__getitem__), *sorted(reviews)]
 
 
 def _part(

@@ -13,7 +13,7 @@ from goalstate.errors import ConflictError, DamagedLogError
 from goalstate.log.base import ADD_LINK, SELECT_COMMITS, Log, VersionConflictError
 from goalstate.log.bundles import BundleLog
 from goalstate.log.commits import STORE_STREAM, Commit, Link, hash_of, is_thread, read_outcome
-from goalstate.projections.forks import forks_of, source_of
+from goalstate.projections.forks import forks_by_original, forks_held, source_of
 from goalstate.projections.links import Progress, apply_links, by_stream, links_of
 from goalstate.values import check_id
 
@@ -48,10 +48,14 @@ def derive(bundle: BundleLog) -> None:
                     apply_links(links, links_of(commit, read_outcome(commit)))
             bundle.execute(ADD_LINK, [link for link in links if abs(link[1]) < 2**63])
         tree.plant(bundle)
-        with suppress(DamagedLogError):
-            checkpoint = tree.last_checkpoint(bundle)
-            newer = bool(checkpoint and sum(1 for _ in coverage.unproven(bundle, checkpoint)))
-    # An edit may have taken a thread out of the index, and so out of an answer.
+        try:
+            if checkpoint := tree.last_checkpoint(bundle):
+                newer = sum(1 for _ in coverage.unproven(bundle, checkpoint)) > 0
+                damaged |= sum(1 for _ in coverage.tree_faults(bundle, checkpoint)) > 0
+        except DamagedLogError:
+            damaged = True
+    # An edit may have taken a thread or a review out of an answer.
+    bundle.damaged = damaged
     caveats = {_DAMAGED: damaged, _PARTIAL: not bundle.header.whole, _NEWER: newer}
     bundle.caveat = " ".join(text for text, holds in caveats.items() if holds) or None
 
@@ -65,30 +69,33 @@ def require_intact(bundle: BundleLog) -> None:
 
 def restore(log: Log, bundle: BundleLog, progress: Progress | None) -> Imported:
     """Add what the store lacks of an intact bundle. Only in a transaction."""
-    report = Imported()
-    with bundle.snapshot():
+    report, erasures = Imported(), list[str]()
+    with forks_held(log), bundle.snapshot():
         takes_tree = _take_tree(log, bundle)
         for commit in starmap(Commit, bundle.scan(f"{SELECT_COMMITS} ORDER BY position")):
             if commit.stream == STORE_STREAM and not takes_tree:
                 known = log.read_one(commit.stream, commit.version)
                 report.checkpoints_left_out += not known or known.hash != commit.hash
-            else:
-                _restore(log, commit, report)
+            elif _restore(log, commit, report) and commit.action == "erase":
+                erasures.append(commit.stream)
             if progress:
                 progress(1)
-    for thread_id in report.erased:
-        _finish_erasure(log, thread_id)
+    if erasures:
+        _require_no_forks(log, erasures)
+    if report.erased:
+        scrub_after_commit(log)
     return report
 
 
-def _restore(log: Log, commit: Commit, report: Imported) -> None:
+def _restore(log: Log, commit: Commit, report: Imported) -> bool:
+    """Returns whether it was added."""
     if known := log.read_one(commit.stream, commit.version):
         if known.hash != commit.hash:
             raise ConflictError(
                 f"nothing was imported: {commit.place} differs from the one in {log.name}"
             )
         report.known_commits += 1  # and stays as it is, so what was erased does not come back
-        return
+        return False
     if starts := is_thread(commit.stream) and commit.version == 1:
         _check_new_thread(log, commit)
     try:
@@ -104,6 +111,7 @@ def _restore(log: Log, commit: Commit, report: Imported) -> None:
     if commit.action == "erase" and (first := log.read_one(commit.stream, 1)) and first.body:
         remove_bodies(log, commit.stream)
         report.erased.append(commit.stream)
+    return True
 
 
 def _check_new_thread(log: Log, first: Commit) -> None:
@@ -116,13 +124,13 @@ def _check_new_thread(log: Log, first: Commit) -> None:
         )
 
 
-def _finish_erasure(log: Log, thread_id: str) -> None:
-    if forks := forks_of(log, thread_id):
+def _require_no_forks(log: Log, erased: list[str]) -> None:
+    forks = forks_by_original(log)
+    for thread_id in filter(forks.__contains__, erased):
         raise ConflictError(
             f"nothing was imported: the bundle erases thread {thread_id}, whose content is also "
-            f"in its fork {forks[0]}; erase that first"
+            f"in its fork {forks[thread_id][0]}; erase that first"
         )
-    scrub_after_commit(log)
 
 
 def _take_tree(log: Log, bundle: BundleLog) -> bool:

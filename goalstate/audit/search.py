@@ -15,7 +15,7 @@ from goalstate.errors import InputError, NotFoundError
 from goalstate.limits import MAX_PROMPT_LENGTH
 from goalstate.log.base import Log
 from goalstate.log.commits import Commit, read_events
-from goalstate.projections.paging import BATCH, END, newest_commits
+from goalstate.projections.paging import BATCH, END, batches, commits_in, newest_commits
 from goalstate.projections.threads import ThreadSummary, summarize
 from goalstate.values import check_text
 
@@ -66,12 +66,8 @@ def search_threads(
 
 def _newest_threads(log: Log, start: int) -> Iterator[list[Commit]]:
     firsts = newest_commits(log, "version = 1 AND turn = 1", start=start)
-    while batch := list(islice(firsts, BATCH)):
-        rest = log.commits(
-            f"WHERE stream IN ({', '.join('?' * len(batch))}) AND version > 1 "
-            "ORDER BY stream, version",
-            [first.stream for first in batch],
-        )
+    for batch in batches(firsts, BATCH):
+        rest = commits_in(log, "version > 1 AND stream", [first.stream for first in batch])
         later = {stream: list(commits) for stream, commits in groupby(rest, attrgetter("stream"))}
         yield from ([first, *later.get(first.stream, ())] for first in batch)
 

@@ -132,8 +132,8 @@ class _Tally:
         changes = ranked_changes(self._log, DATASET + dataset_id, None)[::-1]
         overturns: dict[tuple[str, int], bool] = {}  # by label and decision
         standing: dict[str, tuple[str, int]] = {}
-        for commit in commits:
-            [review] = (each for each in read_events(commit) if type(each) is e.LabelReviewed)
+        reviews = ((c, x) for c in commits for x in read_events(c) if type(x) is e.LabelReviewed)
+        for commit, review in reviews:
             label, made = review.label, (commit.at, commit.position)
             lifted = standing.pop(label, None)
             if review.applies is None and lifted:

@@ -66,13 +66,11 @@ def last_checkpoint(log: Log) -> Checkpoint | None:
         raise DamagedLogError(str(error)) from None
 
 
-def extends(log: Log, checkpoint: Checkpoint) -> bool:
-    """Whether the stored tree's root is that of the checkpoint's leaves, and then others."""
-    size, read = size_of(log), nodes_of(log)
+def extends(read: ReadNode, size: int, root: bytes, checkpoint: Checkpoint) -> bool:
+    """Whether the root is that of the checkpoint's leaves, and then others."""
     if not 0 < checkpoint.size <= size:
         return checkpoint.size == 0
     proof = merkle.consistency_proof(read, checkpoint.size, size)
-    root = Frontier.of(read, 0, size).root
     return merkle.proves_consistency(proof, checkpoint.size, checkpoint.root_hash, size, root)
 
 

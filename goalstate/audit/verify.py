@@ -21,6 +21,7 @@ MAX_FAULTS = MAX_LISTED = 1_000
 _LINKS = "SELECT subject, stamp, stream, ref FROM goalstate_links"
 # `+ 0` makes SQLite answer from the index, since the row's own name may be what is damaged.
 _NAME_IN_INDEX = "SELECT stream, version FROM goalstate_commits WHERE position + 0 = ?"
+_BEFORE_START = "SELECT stream, version FROM goalstate_commits WHERE position < 1"
 _BUCKETS = 4096
 
 CHAIN_ONLY = (
@@ -51,9 +52,7 @@ class Verification:
     signed_by: str | None = None
     proven_commits: int = 0
     newer_commits: int = 0  # the store's own records of checkpoints aside
-    unproven: list[Unproven] = field(
-        factory=list
-    )  # the first MAX_LISTED, erasures and reviews first
+    unproven: list[Unproven] = field(factory=list)  # MAX_LISTED, erasures and reviews first
     established: str = CHAIN_ONLY  # what a pass shows, and what it does not
 
     @property
@@ -153,12 +152,16 @@ def _count_proven(log: Log, report: Verification, checkpoint: Checkpoint) -> Non
             listed.append(each)
     report.unproven = (weighty + others)[:MAX_LISTED]
     report.proven_commits = coverage.proven(log, checkpoint)
-    if coverage.is_partial(log) and not report.proven_commits:
-        message = "no commit in the bundle has a proof; ask for a new checkpoint and export"
+    # An empty checkpoint would fit any store.
+    if not report.proven_commits and (report.unproven or coverage.is_partial(log)):
+        message = f"the checkpoint proves no commit in {log.name}; ask for a new one"
         report.add([Fault("nothing_proven", message)])
 
 
 def _storage_faults(log: Log) -> Iterator[Fault]:
+    for stream, version in log.scan(_BEFORE_START):
+        message = "it is stored ahead of the log's start, where lists and followers miss it"
+        yield Fault("out_of_order", message, encodable(str(stream)), version)
     for position, message in log.storage_faults():
         found = log.query(_NAME_IN_INDEX, (position,)) if position else []
         where = (encodable(str(found[0][0])), found[0][1]) if found else ()

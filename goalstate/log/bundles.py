@@ -94,6 +94,7 @@ class BundleLog(SqliteLog):
     """A bundle's commits in a nameless temporary database, so that its size costs no memory."""
 
     header: Header
+    damaged = False  # it contradicts its own hashes or checkpoint
 
     def __init__(self, name: str) -> None:
         super().__init__(TEMPORARY)
@@ -172,9 +173,9 @@ def _parse(where: str, text: bytes, kind: type[T]) -> T:
 def _add(log: BundleLog, where: str, line: Line) -> None:
     key = (line.stream, line.version)
     try:
-        commit = Commit(
-            *key, line.turn, line.seq, line.at, line.action, line.actor, line.key, line.prev,
-            line.digest, line.hash, _extract(line.outcome) or "", _extract(line.body),
+        commit = Commit(  # "" and null hash alike, so they must read alike
+            *key, line.turn, line.seq, line.at, line.action, line.actor or None, line.key or None,
+            line.prev, line.digest, line.hash, _extract(line.outcome) or "", _extract(line.body),
         )  # fmt: skip
         log.append(commit, Links([], []))
     except ValueError as error:

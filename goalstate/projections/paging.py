@@ -6,8 +6,9 @@ whoever consumes it may write meanwhile, and dropping it halfway leaves nothing 
 
 import sqlite3
 from base64 import urlsafe_b64decode, urlsafe_b64encode
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
+from itertools import islice
 from typing import Any, TypeVar
 
 import msgspec
@@ -19,6 +20,22 @@ from goalstate.log.commits import Commit, encode
 BATCH = 200
 END = 2**63 - 1
 KeyT = TypeVar("KeyT")
+T = TypeVar("T")
+
+
+def batches(items: Iterator[T], first: int) -> Iterator[list[T]]:
+    """They double in size from the first, so that a short page reads little more than it needs."""
+    size = min(first, BATCH)
+    while batch := list(islice(items, size)):
+        yield batch
+        size = min(size * 2, BATCH)
+
+
+def commits_in(log: Log, column: str, values: Collection[object]) -> list[Commit]:
+    """Those whose column has one of a batch of values, a stream at a time."""
+    clause = f"WHERE {column} IN ({', '.join('?' * len(values))})"
+    found = log.commits(clause, [*values]) if values else []
+    return sorted(found, key=lambda commit: (commit.stream, commit.version))
 
 
 def newest_commits(

@@ -14,7 +14,7 @@ from goalstate.audit.why import Why, explain
 from goalstate.core.actions import Cancel, Erase
 from goalstate.errors import ConflictError, InputError
 from goalstate.log.bundles import BundleLog, FilePath, open_bundle
-from goalstate.projections.forks import forks_of
+from goalstate.projections.forks import forks_by_original, forks_held
 from goalstate.projections.links import Progress
 from goalstate.projections.threads import existing, load
 from goalstate.store.base import Moment, StoreBase, moment
@@ -89,14 +89,15 @@ class Auditing(StoreBase):
         an interruption left undone.
         """
         reason, threads = check_text("reason", reason), [check_id("thread_id", thread_id)]
-        with self.log.transaction():
+        with forks_held(self.log):
+            copies = forks_by_original(self.log)
             for each in threads:  # it grows by the forks found
                 state = existing(load(self.log, each, whole=True))
                 if each != thread_id and not state.erased:
                     state = self.writer.write(state, Cancel("its original was erased"), actor).state
                 self.writer.write(state, Erase(reason), actor)
                 erasure.remove_bodies(self.log, each)
-                threads += [fork for fork in forks_of(self.log, each) if fork not in threads]
+                threads += [fork for fork in copies.get(each, ()) if fork not in threads]
                 if len(threads) > 1 and not forks:
                     raise ConflictError(
                         f"nothing was erased: thread {thread_id} has forks that hold its content "

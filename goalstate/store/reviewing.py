@@ -81,7 +81,8 @@ class Reviewing(StoreBase):
             current=_flag("current", current),
             reviewed=_flag("reviewed", reviewed),
         )
-        return islice(_ORDERS[order](self.log, wanted, after), _limit(limit))
+        limit = _limit(limit)
+        return islice(_ORDERS[order](self.log, wanted, after, limit), limit)
 
     def failures(
         self,
