@@ -190,10 +190,30 @@ def test_an_edited_bundle_opens_is_named_and_is_not_imported(source, store, out)
     assert not hashes(store)
 
 
-def test_an_edit_that_hides_a_thread_from_why_is_pointed_out(source, out):
+def test_an_edit_that_hides_a_thread_from_why_is_refused(source, out):
     source.export(out, "t1")
     out.write_bytes(out.read_bytes().replace(b'"ds"', b'"dz"').replace(b"/ds", b"/dz"))
-    assert "was changed after its export" in cli("why", "ds", "a", "--db", out).out
+    ran = cli("why", "ds", "a", "--db", out)
+    assert ran.status == 1 and "was changed after its export" in ran.err
+
+
+@pytest.mark.parametrize("dropped", [b'"stream":"t1"', b'"stream":"$reviews/ds"'])
+@pytest.mark.parametrize("scope", [{}, {"dataset": "ds"}])
+def test_a_bundle_that_lost_a_stream_cannot_answer_as_a_whole(source, keys, out, dropped, scope):
+    source.checkpoint(keys.private)
+    source.export(out, **scope)
+    edit(out, lambda lines: [line for line in lines if dropped not in line])
+    out.write_bytes(out.read_bytes().replace(b'"whole":false', b'"whole":true'))
+    assert not verified(out, public_key=keys.public)
+    assert "was changed after its export" in cli("decisions", "--db", out).err
+    assert cli("why", "ds", "c", "--db", out).status == 1
+
+
+def test_an_empty_actor_or_key_reads_as_the_null_that_was_hashed(source, store, out):
+    source.export(out)
+    out.write_bytes(re.sub(rb'"(actor|key)":null', rb'"\1":""', out.read_bytes()))
+    store.import_bundle(out)
+    assert [(c.actor, c.key) for c in store.log.read("t2")] == [(None, None)]
 
 
 def forge(source, out, *, keep_proof=True):
@@ -386,6 +406,9 @@ def test_the_format_page_is_enough_to_verify_a_bundle(source, keys, out, tmp_pat
     assert "signature" in check(keygen(tmp_path / "other")[1])
     out.write_bytes(sound.replace(b"Looked at a", b"Glanced at a", 1))
     assert check() == "t1 2: the body was changed"
+    # Another reader of this line would take the second actor.
+    out.write_bytes(sound.replace(b'"}\n', b'","\\u0061ctor":"forged"}\n', 2))
+    assert check() == "a line cannot be read"
     out.write_bytes(sound[: sound.rindex(b'{"end"')])
     assert "cut short" in check()
     out.write_bytes(sound)

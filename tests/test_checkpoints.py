@@ -21,9 +21,10 @@ def test_every_earlier_checkpoint_verifies_and_counts_what_is_newer(store, keys,
         store.verify(checkpoint=tmp_path / f"{number}.checkpoint", public_key=keys.public)
         for number in range(4)
     ]
+    assert faults(reports.pop(0)) == [("nothing_proven", None, None)]  # it would fit any store
     assert all(reports)
     counts = [(report.proven_commits, report.newer_commits) for report in reports]
-    assert counts == [(0, 8), (3, 6), (6, 4), (9, 2)]
+    assert counts == [(3, 6), (6, 4), (9, 2)]
 
 
 def test_verify_says_what_it_established(store, db, keys):
@@ -116,6 +117,13 @@ def test_a_commit_that_was_under_way_joins_the_next_checkpoint(postgresql_db, ke
         assert quick.checkpoint(keys.private, keys.note).size == 5
 
 
+def test_no_audit_is_made_of_a_moving_view(postgresql_db, tmp_path):
+    with Store(postgresql_db) as store, store.transaction():
+        for audit in (store.verify, lambda: store.export(tmp_path / "out.jsonl")):
+            with pytest.raises(InputError, match="outside it"):
+                audit()
+
+
 def test_rebuild_mends_the_nodes(store, tamper, keys):
     triaged(store)
     store.checkpoint(keys.private, keys.note)
@@ -123,6 +131,23 @@ def test_rebuild_mends_the_nodes(store, tamper, keys):
     assert faults(store.verify()) == [("tree_mismatch", None, None)]
     store.rebuild()
     assert store.verify().ok and store.checkpoint(keys.private, keys.note).size == 3
+
+
+def test_the_root_that_is_signed_is_the_one_that_was_checked(store, keys, monkeypatch):
+    triaged(store)
+    store.checkpoint(keys.private, keys.note)
+    triaged(store)
+    extends = tree.extends
+
+    def then_change_the_tree(*arguments):
+        holds = extends(*arguments)
+        store.log.execute("UPDATE goalstate_nodes SET hash = ? WHERE level = 2", [(bytes(32),)])
+        return holds
+
+    monkeypatch.setattr(tree, "extends", then_change_the_tree)
+    assert store.checkpoint(keys.private).size == 5
+    store.rebuild()
+    assert store.verify(public_key=keys.public).ok
 
 
 def test_the_key_can_be_changed(store, keys, tmp_path):

@@ -1,4 +1,5 @@
 import sqlite3
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import closing
 from pathlib import Path
 
@@ -145,6 +146,27 @@ def test_forks_hold_copies_so_they_go_too_or_nothing_does(store):
     erased = store.erase("t", reason="Asked to.", forks=True)
     assert [each.thread_id for each in erased] == ["t", fork.thread_id, second.thread_id]
     assert not in_log(store) and store.verify().ok
+
+
+def test_a_fork_under_way_is_not_missed(postgresql_db):
+    with Store(postgresql_db) as store, Store(postgresql_db) as other, ThreadPoolExecutor() as pool:
+        personal(store)
+        with other.transaction():
+            other.fork("t")
+            erasing = pool.submit(store.erase, "t", reason="Asked to.", forks=True)
+            wait([erasing], timeout=1)
+        assert len(erasing.result()) == 2 and not in_log(store)
+
+
+def test_an_erasure_is_not_imported_beside_a_fork_that_came_alone(store, tmp_path):
+    with Store(":memory:") as source:
+        personal(source)
+        source.export(tmp_path / "fork.jsonl", source.fork("t").thread_id)
+        source.erase("t", reason="Asked to.", forks=True)
+        source.export(tmp_path / "erased.jsonl", "t")
+    store.import_bundle(tmp_path / "fork.jsonl")
+    with pytest.raises(ConflictError, match="erase that first"):
+        store.import_bundle(tmp_path / "erased.jsonl")
 
 
 def test_an_old_bundle_does_not_bring_the_content_back(store, tmp_path):

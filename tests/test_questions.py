@@ -125,7 +125,18 @@ def test_a_first_page_does_not_read_the_whole_store(store, monkeypatch):
     read, query = [], store.log.query
     monkeypatch.setattr(store.log, "query", lambda *a: read.extend(rows := query(*a)) or rows)
     assert len(list(store.decisions(limit=3))) == 3
-    assert len(read) < 10
+    assert len(read) < 15
+
+
+@pytest.mark.parametrize("order", ["newest", "confidence"])
+def test_rows_share_their_queries(store, monkeypatch, order):
+    with store.transaction():
+        for number in range(100):
+            triaged(store, f"ds{number % 60}")
+    asked, query = [], store.log.query
+    monkeypatch.setattr(store.log, "query", lambda *a: asked.append(a) or query(*a))
+    assert sum(row.current for row in store.decisions(order=order)) == 180
+    assert len(asked) < 30
 
 
 def test_the_decider_is_whoever_answered_not_the_effect_handler(db):

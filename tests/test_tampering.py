@@ -113,6 +113,10 @@ ATTACKS = {
         sql(*(f"UPDATE {COMMITS} SET version = {b} {at(a)}" for a, b in [(2, 9), (3, 2), (9, 3)])),
         ("hash_mismatch", "b", 2),
     ),
+    "hide a thread from lists": (
+        sql(*(f"UPDATE {COMMITS} SET position = position - 99 {at(n)}" for n in (1, 2))),
+        ("out_of_order", "b", 1),
+    ),
     "reorder leaves": (
         sql(*(f"UPDATE goalstate_leaves SET leaf = {b} WHERE leaf = {a}"
               for a, b in [(0, 99), (4, 0), (99, 4)])),
@@ -188,6 +192,41 @@ def test_an_edit_that_leaves_no_mark_is_still_not_laundered(signed, tamper, keys
         tree.plant(signed.log)
     with pytest.raises(DamagedLogError, match="does not extend its own last checkpoint"):
         signed.checkpoint(keys.private)
+
+
+@pytest.mark.parametrize(
+    ("attack", "named"),
+    [
+        (sql(f"DELETE FROM {COMMITS} WHERE stream = '$reviews/ds_b'"), "ds_b, commit 1: .* gone"),
+        (sql(f"DELETE FROM {COMMITS} WHERE stream = 'b' AND version > 1"), "b, commit 4: .* gone"),
+        (rewrite_b, "b, commit 4: it is not what was checkpointed"),
+    ],
+)
+def test_why_and_export_refuse_what_the_tree_contradicts(signed, tamper, keys, attack, named):
+    signed.review("ds_b", "a", applies=False, reason="No.", reviewer="qa-lead")
+    signed.checkpoint(keys.private)
+    then_rebuild(attack)(signed, tamper)
+    with pytest.raises(DamagedLogError, match="contradicts the checkpoint"):
+        signed.export(keys.note.with_name("out.jsonl"), dataset="ds_b")
+    with pytest.raises(DamagedLogError, match=named):
+        signed.why("ds_b", "a")
+    assert signed.why("ds_a", "a").applied
+
+
+@pytest.mark.parametrize("db", ["sqlite"], indirect=True)
+@pytest.mark.parametrize(
+    ("name", "removal"),
+    [
+        ("decisions", "DROP VIEW decisions"),
+        ("goalstate_links", "ALTER TABLE goalstate_links RENAME TO x"),
+    ],
+)
+def test_a_view_that_stands_in_for_ours(signed, tamper, keys, name, removal):
+    sql(removal, f"CREATE VIEW {name} AS SELECT * FROM {'x' if '_' in name else 'events'}")(
+        signed, tamper
+    )
+    [fault] = signed.verify(checkpoint=keys.note, public_key=keys.public).problems
+    assert fault.code == "storage_damaged" and name in fault.message
 
 
 def test_the_wrong_key(signed, keys, tmp_path):

@@ -8,7 +8,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 from datetime import datetime
-from itertools import groupby
+from itertools import chain, groupby
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -182,8 +182,11 @@ def _candidates(log: Log, wanted: DecisionFilter, start: int) -> Iterator[Commit
             "AND c.position <= ? ORDER BY c.position DESC",
             (DATASET + wanted.dataset, start),
         )
-        clause = f"WHERE {where} AND position = ?"
-        commits = (each for row in positions for each in log.commits(clause, [*parameters, *row]))
+        clause = f"WHERE {where} AND position IN ({{}}) ORDER BY position DESC"
+        commits = chain.from_iterable(
+            log.commits(clause.format(", ".join("?" * len(batch))), [*parameters, *batch])
+            for batch in batches((row[0] for row in positions), 1)
+        )
     return (each for each in commits if not wanted.words or wanted.words.may_be_in(each.body or ""))
 
 

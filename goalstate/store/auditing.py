@@ -14,6 +14,7 @@ from goalstate.audit.why import Why, explain
 from goalstate.core.actions import Cancel, Erase
 from goalstate.errors import ConflictError, InputError
 from goalstate.log.bundles import BundleLog, FilePath, open_bundle
+from goalstate.log.sqlite import SqliteLog
 from goalstate.projections.forks import forks_by_original, forks_held
 from goalstate.projections.links import Progress
 from goalstate.projections.threads import existing, load
@@ -38,6 +39,7 @@ class Auditing(StoreBase):
         if checkpoint is not None and public_key is None:
             raise InputError("a checkpoint shows nothing without the public key that checks it")
         key = None if public_key is None else PublicKey.load(public_key)
+        self._require_one_moment("verify")
         return verify(self.log, progress, key, _load(checkpoint))
 
     def checkpoint(
@@ -69,6 +71,7 @@ class Auditing(StoreBase):
         dataset = None if dataset is None else check_id("dataset", dataset)
         if threads is not None and not ids and not dataset:  # a search that found nothing
             raise InputError("threads is empty; to export the whole store, leave it out")
+        self._require_one_moment("export")
         return export(self.log, path, ids, dataset, _load(checkpoint), progress)
 
     def import_bundle(self, path: FilePath, progress: Progress | None = None) -> Imported:
@@ -110,6 +113,14 @@ class Auditing(StoreBase):
         """Make every index again, from the log alone."""
         super().rebuild(progress)
         tree.rebuild(self.log)
+
+    def _require_one_moment(self, verb: str) -> None:
+        if self.log.open_transaction() and not isinstance(self.log, SqliteLog):
+            [(isolation,)] = self.log.query("SHOW transaction_isolation")
+            if isolation not in ("repeatable read", "serializable"):
+                raise InputError(
+                    f"each query of this transaction sees a later moment; {verb} outside it"
+                )
 
     def _opened(self) -> None:
         if isinstance(self.log, BundleLog):
