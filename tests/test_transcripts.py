@@ -148,6 +148,61 @@ def test_results_find_their_calls_when_ids_repeat(store, tmp_path):
     assert notes_in(thread, "uninterpreted")[0]["result"] == "stray"
 
 
+@pytest.mark.parametrize("ids", [(["a"], ["b"]), ({"n": 1}, {"n": 2}), (0, 1), ([], {})])
+def test_an_id_may_be_any_json(store, tmp_path, ids):
+    session = [user("Go"), calls((ids[0], "a", 1), (ids[1], "b", 2))]
+    _, thread = imported(store, tmp_path, [*session, result(ids[1], "B"), result(ids[0], "A")])
+    assert [(name, answer) for name, _, answer, _ in calls_in(thread)] == [("a", "A"), ("b", "B")]
+
+
+def test_results_with_no_id_or_name_are_paired_in_order(store, tmp_path):
+    session = [user("Go"), calls((None, "a", 1), ("", "b", 2)), result(None, "A"), result("", "B")]
+    _, thread = imported(store, tmp_path, session)
+    assert [(name, answer) for name, _, answer, _ in calls_in(thread)] == [("a", "A"), ("b", "B")]
+
+
+def test_a_thinking_block_does_not_hide_chat_calls(store, tmp_path):
+    thought = said([{"type": "thinking", "thinking": "Hm."}, {"type": "text", "text": "Which?"}])
+    session = [user("Go"), thought, user("That"), calls(("1", "f", 1)), result("1", "ok")]
+    report, thread = imported(store, tmp_path, session)
+    assert (report.formats, calls_in(thread)[0][2]) == ({"openai-chat": 1}, "ok")
+
+
+def test_a_messages_own_time_and_other_fields_are_kept(store, tmp_path):
+    asked = user("Go") | {"timestamp": "2020-01-01T09:00:00Z"}
+    more = {"name": "planner", "annotations": [{"url": "u"}]}
+    report, thread = imported(store, tmp_path, [asked, said("Done") | more | {"audio": None}])
+    assert thread.history()[0].at == datetime(2020, 1, 1, 9, tzinfo=UTC)
+    assert report.uninterpreted == {"message fields (name annotations)": 1}
+    assert notes_in(thread, "uninterpreted") == [more]
+
+
+@pytest.mark.parametrize("unit", [1.0, 1, 10**3, 10**6, 10**9])
+def test_a_count_since_the_epoch_in_any_unit(store, tmp_path, unit):
+    _, thread = imported(store, tmp_path, [user("Go") | {"created_at": 1_577_869_200 * unit}])
+    assert thread.history()[0].at == datetime(2020, 1, 1, 9, tzinfo=UTC)
+
+
+def test_calls_that_the_wrong_format_cannot_read_are_kept(store, tmp_path):
+    made = calls(("1", "f", 1))
+    _, thread = imported(store, tmp_path, [user("Go"), made], format="anthropic")
+    assert notes_in(thread, "uninterpreted") == [{"tool_calls": made["tool_calls"]}]
+
+
+def test_a_roboto_message_with_a_goals_field_of_its_own(store, tmp_path):
+    goal = {"goal_type": "other", "message_sequence_num": 0}
+    record = {"org_id": "o", "messages": [user("Go") | {"goals": "x"}], "goals": [goal]}
+    assert imported(store, tmp_path, record)[0].uninterpreted == {"goal": 2}
+
+
+@pytest.mark.parametrize("indent, line", [(None, 1), (1, 4)])
+def test_a_byte_that_is_not_utf8_is_named_by_its_line(store, tmp_path, indent, line):
+    text = json.dumps([user("café")], indent=indent, ensure_ascii=False)
+    (path := tmp_path / "old.json").write_text(text, encoding="cp1252")
+    with pytest.raises(InputError, match=f"old.json, line {line}: not UTF-8"):
+        import_transcripts(store, path)
+
+
 def test_a_running_call_gathers_its_results(store, tmp_path):
     def outcome(content, status):
         return user([{"type": "tool_result", "tool_use_id": "1", "content": content} | status])
@@ -297,6 +352,14 @@ def test_the_calls_of_one_reply_spend_one_retry(store, tmp_path):
     session["messages"][1:1] = [calls(*[("1", "label", {})] * 5), result("1", "no")]
     _, thread = imported(store, tmp_path, session, judging=judging())
     assert (thread.status, thread.turn.retries_left) == ("completed", 2)
+
+
+def test_words_between_the_calls_of_one_reply_spend_no_more(store, tmp_path):
+    use = {"type": "tool_use", "id": "1", "name": "label", "input": {}}
+    reply = said([use, {"type": "text", "text": "Or:"}, use, {"type": "thinking"}, use])
+    record = {"log": "ds", "messages": [user("Go"), reply]}
+    _, thread = imported(store, tmp_path, record, judging=judging())
+    assert (len(thread.goals[0].attempts), thread.turn.retries_left) == (3, 2)
 
 
 def test_judged_transcripts_can_be_diffed_and_checked(sqlite_db, tmp_path):

@@ -31,15 +31,13 @@ def records_in(path: Path, *, pointed_into: bool) -> Iterator[tuple[str, Any]]:
 
 
 def _values_in(path: Path) -> Iterator[tuple[str, Any]]:
-    with path.open(encoding="utf-8-sig") as file:
-        try:
-            lines = ((number, line) for number, line in enumerate(file, 1) if line.strip())
-            for count, (number, line) in enumerate(lines):
-                if not count and not _is_whole(line):
-                    line += file.read()
-                yield f"{path}, line {number}", _parsed(line.rstrip(), path, number)
-        except UnicodeDecodeError as error:
-            raise InputError(f"{path} is not UTF-8 text ({error.reason}); save it so") from None
+    # A byte that is not UTF-8 is refused once its line is known.
+    with path.open(encoding="utf-8-sig", errors="surrogateescape") as file:
+        lines = ((number, line) for number, line in enumerate(file, 1) if line.strip())
+        for count, (number, line) in enumerate(lines):
+            if not count and not _is_whole(line):
+                line += file.read()
+            yield f"{path}, line {number}", _parsed(line.rstrip(), path, number)
 
 
 def _is_whole(line: str) -> bool:
@@ -55,7 +53,11 @@ def _is_whole(line: str) -> bool:
 
 def _parsed(text: str, path: Path, first_line: int) -> Any:
     try:
+        text.encode()
         return json.loads(text)
+    except UnicodeEncodeError as error:
+        line = first_line + text.count("\n", 0, error.start)
+        raise InputError(f"{path}, line {line}: not UTF-8 text; save it so") from None
     except json.JSONDecodeError as error:
         place = f"line {first_line + error.lineno - 1}, column {error.colno}"
         raise InputError(f"{path}, {place}: not valid JSON: {error.msg}") from None

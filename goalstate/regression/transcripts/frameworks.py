@@ -29,7 +29,7 @@ def pydantic_ai(message: Json) -> Iterator[Part]:
         yield uninterpreted(message)
         return
     for part in message["parts"]:
-        yield Time((isinstance(part, dict) and part.get("timestamp")) or message.get("timestamp"))
+        yield Time(part.get("timestamp") if isinstance(part, dict) else None)
         yield from _pydantic_ai_part(part)
     if instructions := message.get("instructions"):
         yield Aside("instructions", instructions)
@@ -66,7 +66,6 @@ def atif(step: Json) -> Iterator[Part]:
     if role is None:
         yield uninterpreted(step)
         return
-    yield Time(step.get("timestamp"))
     if reasoning := step.get("reasoning_content"):
         yield Aside("reasoning", reasoning)
     yield from content_parts(role, step.get("message"), text_block)
@@ -106,7 +105,6 @@ def roboto(message: Json) -> Iterator[Part]:
     if role is None:
         yield uninterpreted(message)
         return
-    yield Time(message.get("created"))
     goals = [*map(_roboto_goal, _listed(message.get("goals")))]
     parts = [*content_parts(role, message.get("content"), _roboto_block)]
     if parts and isinstance(first := parts[0], Said) and first.role == USER:
@@ -126,7 +124,8 @@ def with_roboto_goals(record: Json) -> Json:
     for goal in _listed(record.get("goals")):
         index = goal.get("message_sequence_num") if isinstance(goal, dict) else None
         if type(index) is int and 0 <= index < len(messages) and type(messages[index]) is dict:
-            messages[index].setdefault("goals", []).append(goal)
+            goals = messages[index]["goals"] = _listed(messages[index].get("goals"))
+            goals.append(goal)
         else:
             messages.append({"type": "goal without a message", "goal": goal})
     return record | {"messages": messages}

@@ -9,6 +9,8 @@ from attrs import Factory, define
 
 Json: TypeAlias = dict[str, Any]
 USER, ASSISTANT, SYSTEM = "user", "assistant", "system"
+_NO_ID = (None, "")
+_ANY_CALL = ("any", "")
 
 
 @define
@@ -108,14 +110,15 @@ def content_parts(
 
 def paired(parts: Iterable[Part]) -> Iterator[Part]:
     """Move each result into its call. Ids repeat, so that is the first open call with its id, or
-    else its name, in the latest reply that has one."""
+    else its name, or else any, in the latest reply that has one."""
     waiting: dict[tuple[str, str], deque[Called]] = {}
     ended: set[Called] = set()
     reply = 0
     for part in parts:
         if isinstance(part, Called):
             part.reply = reply
-            for key in (("id", str(part.id)) if part.id else ("no id", part.name)), ("", part.name):
+            own = ("no id", part.name) if part.id in _NO_ID else ("id", str(part.id))
+            for key in own, ("name", part.name), _ANY_CALL:
                 if not waiting.get(key) or waiting[key][-1].reply != reply:
                     waiting[key] = deque()
                 waiting[key].append(part)
@@ -136,8 +139,11 @@ def paired(parts: Iterable[Part]) -> Iterator[Part]:
 def _open_call(
     waiting: dict[tuple[str, str], deque[Called]], ended: set[Called], result: Returned
 ) -> Called | None:
-    name = str(result.name)
-    for key in [("id", str(result.id)), ("no id", name)] if result.id else [("", name)]:
+    if result.id in _NO_ID:
+        keys = [("name", str(result.name)) if result.name else _ANY_CALL]
+    else:  # as text, since an id may be any JSON
+        keys = [("id", str(result.id)), ("no id", str(result.name))]
+    for key in keys:
         calls = waiting.get(key)
         while calls and calls[0] in ended:
             calls.popleft()

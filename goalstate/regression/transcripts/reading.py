@@ -7,6 +7,7 @@ from typing import Any
 from attrs import frozen
 
 from goalstate.errors import InputError
+from goalstate.goals.problems import shorten
 from goalstate.regression.transcripts import frameworks, providers
 from goalstate.regression.transcripts.files import bodies_in, messages_in, system_prompt, without
 from goalstate.regression.transcripts.parts import (
@@ -15,6 +16,7 @@ from goalstate.regression.transcripts.parts import (
     Called,
     Json,
     Part,
+    Returned,
     Said,
     Time,
     Uninterpreted,
@@ -23,16 +25,25 @@ from goalstate.regression.transcripts.parts import (
 )
 from goalstate.times import to_nanoseconds
 
-READERS: dict[str, Callable[[Json], Iterator[Part]]] = {
-    "openai-chat": providers.openai_chat,
-    "openai-responses": providers.openai_responses,
-    "anthropic": providers.anthropic,
-    "bedrock": providers.bedrock,
-    "gemini": providers.gemini,
-    "pydantic-ai": frameworks.pydantic_ai,
-    "atif": frameworks.atif,
-    "roboto": frameworks.roboto,
+# Each format's reader, and the fields of a message that it reads or that only give it its shape.
+READERS: dict[str, tuple[Callable[[Json], Iterator[Part]], str]] = {
+    "openai-chat": (
+        providers.openai_chat,
+        "content refusal audio reasoning reasoning_content tool_calls function_call tool_call_id",
+    ),
+    "openai-responses": (providers.openai_responses, "content type id status"),
+    "anthropic": (providers.anthropic, "content"),
+    "bedrock": (providers.bedrock, "content"),
+    "gemini": (providers.gemini, "parts"),
+    "pydantic-ai": (frameworks.pydantic_ai, "parts kind instructions usage model_name"),
+    "atif": (
+        frameworks.atif,
+        "step_id source message reasoning_content tool_calls observation metrics extra "
+        "is_copied_context model_name",
+    ),
+    "roboto": (frameworks.roboto, "content status goals"),
 }
+_TIMES = ("timestamp", "created", "created_at")
 Timed = tuple[int | None, Part]
 
 
@@ -60,8 +71,8 @@ def read_record(record: Any, paths: Sequence[str], format: str | None) -> Iterat
             parts += _opening(body)
             if format == "roboto" and body.get("messages") is each:
                 each = frameworks.with_roboto_goals(body)["messages"]
-        for message in map(_with_plain_role, each):
-            parts += READERS[format](message) if type(message) is dict else [uninterpreted(message)]
+        for message in each:
+            parts += _parts_of(_with_plain_role(message), format, is_body=message is body)
     timed = _timed(paired(parts))
     if not any(isinstance(part, Said | Called) for _, part in timed):
         raise InputError(f"it has no message that reads as {format}")
@@ -75,11 +86,31 @@ def read_record(record: Any, paths: Sequence[str], format: str | None) -> Iterat
             yield from read_record(trajectory, (), format)
 
 
+def _parts_of(message: Any, format: str, *, is_body: bool) -> Iterator[Part]:
+    """With its time, and the fields that its format's reader passes over."""
+    if not isinstance(message, dict):
+        yield uninterpreted(message)
+        return
+    reader, fields = READERS[format]
+    time = next((name for name in _TIMES if message.get(name) is not None), "")
+    yield Time(message.get(time) if time else None)
+    parts = [*reader(message)]
+    yield from parts
+    kept_whole = is_body or any(getattr(part, "data", None) is message for part in parts)
+    is_item = format == "openai-responses" and "role" not in message  # its type sets its fields
+    known = {"role", time, *fields.split(), *["name"] * isinstance(parts and parts[0], Returned)}
+    unread = {k: v for k, v in message.items() if k not in known and v not in (None, "", [], {})}
+    if unread and not kept_whole and not is_item:
+        yield Uninterpreted(shorten(f"message fields ({' '.join(unread)})", 60), unread)
+
+
 def instant(value: object) -> int | None:
-    """From seconds since the epoch, or ISO 8601 with an offset. None if it is neither."""
+    """From a count since the epoch, or ISO 8601 with an offset. None if it is neither."""
     try:
         if type(value) in (int, float):
-            return to_nanoseconds(int(Decimal(str(value)) * 10**9))
+            # Seconds, or thousandths of them, and so on: only one unit gives a year near ours.
+            count = int(Decimal(str(value)) * 10**9)
+            return to_nanoseconds(count // 1000 ** sum(count >= 10**n for n in (20, 23, 26)))
         return None if str(value).isdecimal() else to_nanoseconds(value)
     except (ValueError, OverflowError):
         return None
@@ -139,7 +170,9 @@ def _format_of(messages: list[Any], bodies: list[Json]) -> str:
         return "roboto" if timed else "bedrock"
     if any("input" in body for body in bodies):
         return "openai-responses"
-    is_anthropic = any("system" in body or "stop_reason" in body for body in bodies)
+    # Only a weak sign: gateways pass thinking blocks on in Chat messages.
+    thinks = any(str(block.get("type")).endswith("thinking") for block in blocks)
+    is_anthropic = thinks or any("system" in body or "stop_reason" in body for body in bodies)
     return "anthropic" if is_anthropic else "openai-chat"
 
 
@@ -161,7 +194,7 @@ def _sign_in(message: Any) -> str | None:
                 return "roboto"
             case {"toolUse": _} | {"toolResult": _}:
                 return "bedrock"
-            case {"type": str(kind)} if kind.endswith(("tool_use", "tool_result", "thinking")):
+            case {"type": str(kind)} if kind.endswith(("tool_use", "tool_result")):
                 return "anthropic"
     return None
 

@@ -1,8 +1,8 @@
 """Write one transcript as a thread, at its original times, and leave no turn of it open."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from functools import partial
-from itertools import groupby
 from typing import Any
 
 from attrs import asdict
@@ -69,26 +69,25 @@ class ThreadWriter:
         message = asked.text if asked.text.strip() else None if goals else NO_MESSAGE
         self.thread = open_turn(message, goals)
         unknown = [(None, Uninterpreted("goal", asdict(g))) for g, goal in recorded if not goal]
-        left = [each for each in (*lead, *unknown, *parts) if each[1] is not asked]
-        for _, group in groupby(left, lambda each: getattr(each[1], "reply", None)):
-            together = [*group]
-            self._judge(together)
-            for at, part in together:
-                self._move_to(at)
-                if part is reply:
-                    self._conclude(reply.text)
-                else:
-                    self._record(part)
+        by_reply: dict[int, list[Called]] = defaultdict(list)
+        for call in calls:
+            by_reply[call.reply].append(call)
+        for at, part in (*lead, *unknown, *parts):
+            self._move_to(at)
+            if isinstance(part, Called):
+                self._judge(by_reply.pop(part.reply, []))
+            if part is reply:
+                self._conclude(reply.text)
+            elif part is not asked:
+                self._record(part)
         if reply is None:
             self._conclude(None)
 
-    def _judge(self, together: list[Timed]) -> None:
+    def _judge(self, calls: list[Called]) -> None:
         """The calls of one model reply, which spend one retry at most."""
         if judged := self._judged:
-            calls = [part for _, part in together if isinstance(part, Called) and not part.copied]
-            if answers := [c for c in calls if c.name in judged.answered_by]:
-                self._move_to(together[0][0])
-                made = [judged.call_of(call.name, call.arguments) for call in answers]
+            answers = [c for c in calls if c.name in judged.answered_by and not c.copied]
+            if made := [judged.call_of(call.name, call.arguments) for call in answers]:
                 self.thread.turn.call_many(made, actor=self._actor)
 
     def _record(self, part: Part) -> None:
