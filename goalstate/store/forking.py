@@ -4,7 +4,6 @@ Each commit is sealed again, so the entries keep their numbers. The copies carry
 and no actor or key, since nobody decided them anew, and nothing that reaches outside the thread.
 """
 
-from collections.abc import Sequence
 from hashlib import sha256
 
 from msgspec import Raw
@@ -16,10 +15,11 @@ from goalstate.core.draft import Draft
 from goalstate.core.state import ThreadState
 from goalstate.errors import ConflictError
 from goalstate.log.base import Log, VersionConflictError
-from goalstate.log.commits import Commit, encode, key_digest, read_body, read_events, seal
-from goalstate.projections.links import links_of
-from goalstate.projections.threads import fold, load_past
+from goalstate.log.commits import Commit, encode, key_digest, read_body, read_events
+from goalstate.projections.forks import forks_held
+from goalstate.projections.threads import load, load_past
 from goalstate.store.base import Moment, StoreBase
+from goalstate.store.restating import restate
 from goalstate.store.thread import AgentThread
 from goalstate.values import check_id
 
@@ -41,53 +41,44 @@ class Forking(StoreBase):
         if key is not None:
             key = key_digest("", check_id("key", key))
             request = sha256(encode(["fork", thread_id, str(at), fork_id])).hexdigest()
-        fork = _Fork(log, self.thread_id_for(fork_id), self.writer.clock())
+        fork_id, now = self.thread_id_for(fork_id), self.writer.clock()
         try:
-            with log.transaction():
+            with forks_held(log):
                 if not (key and log.read_keyed(key)):
-                    fork.restate(_commits_through(log, thread_id, at), actor, key, request)
+                    commits = _commits_through(log, thread_id, at)
+                    _copy(log, commits, fork_id, now, (actor, key, request))
+                    _pass_over_effects(log, fork_id, now)
         except VersionConflictError:
             if not (key and log.read_keyed(key)):
-                raise ConflictError(f"thread {fork.state.thread_id} already exists") from None
+                raise ConflictError(f"thread {fork_id} already exists") from None
         first = log.read_keyed(key) if key else None
         if first and (first.body is None or read_body(first).request != request):
             raise ConflictError(f"this key already started thread {first.stream}")
-        return self.thread(first.stream if first else fork.state.thread_id)
+        return self.thread(first.stream if first else fork_id)
 
 
-class _Fork:
-    def __init__(self, log: Log, thread_id: str, now: int) -> None:
-        self._log, self._now = log, now
-        self.state = ThreadState(thread_id)
+def _copy(
+    log: Log, commits: list[Commit], fork_id: str, now: int, by: tuple[str | None, ...]
+) -> None:
+    last, head = commits[-1], ThreadState(fork_id)
+    source = Raw(encode({"fork_of": last.stream, "at": last.seq + len(read_events(last)) - 1}))
+    for commit in commits:
+        events = [_restated(event, source) for event in read_events(commit)]
+        state = restate(log, head, commit.turn, now, commit.action, events, *by)
+        head, by = replace(state, turns={}), ()  # each commit would copy all the turns so far
 
-    def restate(
-        self, commits: list[Commit], actor: str | None, key: str | None, request: str | None
-    ) -> None:
-        last = commits[-1]
-        source = Raw(encode({"fork_of": last.stream, "at": last.seq + len(read_events(last)) - 1}))
-        for commit in commits:
-            events = [_restated(event, source) for event in read_events(commit)]
-            by = (actor, key, request) if commit.version == 1 else ()
-            self._append(commit.turn, commit.action, events, *by)
-        for number in self.state.turns:
-            self._pass_over_effects(number)
 
-    def _pass_over_effects(self, number: int) -> None:
-        """A fork has no handlers, so an answer that was waiting for one is simply achieved."""
-        draft = Draft(self.state, number, self.state.turns[number], self._now)
-        for goal in draft.turn.goals:
+def _pass_over_effects(log: Log, fork_id: str, now: int) -> None:
+    """A fork has no handlers, so an answer that was waiting for one is simply achieved."""
+    state = load(log, fork_id, whole=True)
+    for number, turn in state.turns.items():
+        draft = Draft(state, number, turn, now)
+        for goal in turn.goals:
             if effect := goal.effect:
                 draft.emit(e.EffectAbandoned(effect.goal))
                 draft.achieve(goal, effect.result, effect.findings, None)
         if draft.events:
-            self._append(number, "fork", draft.events)
-
-    def _append(self, turn: int, action: str, events: Sequence[e.Event], *by: str | None) -> None:
-        state = self.state
-        head = (state.version, state.entries, state.hash)
-        commit, outcome = seal(state.thread_id, head, turn, self._now, action, events, *by)
-        self._log.append(commit, links_of(commit, outcome))
-        self.state = fold(state, [(commit, events)])
+            state = restate(log, state, number, now, "fork", draft.events)
 
 
 def _commits_through(log: Log, thread_id: str, at: Moment | None) -> list[Commit]:
