@@ -10,6 +10,7 @@ from msgspec import Raw
 from pydantic import BaseModel
 
 from goalstate import EffectRefusedError, Goal, NotFoundError, Problem, Store, Template, in_order
+from goalstate.core.decide import decide
 from goalstate.regression.checking import check
 from goalstate.regression.scrubbing import MARKER, Scrubber
 from tests.support import cli, decision, decisions, events_goal, summary, triage, triaged
@@ -80,6 +81,25 @@ def test_a_loosened_rule_and_a_changed_result(counted):
     [scaled] = check(counted).changed
     assert scaled.verdict is None
     assert [(each.recorded, each.today) for each in scaled.outcomes] == [("7", "14")]
+
+
+def test_a_long_thread_is_judged_without_carrying_its_earlier_turns(sqlite_db, monkeypatch):
+    with Store(sqlite_db) as store, store.transaction():
+        thread = store.start("First")
+        first = thread.turn
+        for _ in range(30):
+            thread.turn.reply("Done")
+            thread.send_text("More")
+        first.reply("Late")
+    carried = []
+
+    def watched(state, action, now):
+        carried.append(len(state.turns))
+        return decide(state, action, now)
+
+    monkeypatch.setattr("goalstate.regression.checking.decide", watched)
+    assert check(sqlite_db).ok
+    assert max(carried) == 2
 
 
 def test_every_history_that_the_rules_made_checks_clean(db):

@@ -59,7 +59,7 @@ class Suite:
                 if "-n2" in arguments
                 else self.pytester.runpytest
             )
-            return run("-p", "no:cacheprovider", *arguments)
+            return run(*arguments)
 
     def record(self, *arguments, **settings):
         return self.run("--goalstate-record", *arguments, **settings)
@@ -147,6 +147,58 @@ def test_recording_again_rewrites_only_what_changed(suite):
     file.write_text("<<<<<<< HEAD\n" + file.read_text())
     suite.run(OFFLINE="1").assert_outcomes(failed=2)
     suite.round_trip(SIMPLE)
+
+
+WORDY = """
+class Sized(Goal[DatasetSummaryAgentGoal.answer_type]):
+    goal_type = "sized"
+
+    def check(self, answer, context):
+        if len(answer.summary) > int(setting("LONGEST", "99")):
+            yield Problem("too_long", "summary", "Shorter.")
+
+def model(turn):
+    called()
+    words = setting("WORDS", "first")
+    for _ in words:
+        turn.record_tool(words, {}, None)
+        turn.note("usage", 1)
+    if words == "second":
+        turn.goals[0].submit("{")
+    turn.goals[0].decide("a", True, words, len(words) / 10)
+    turn.goals[1].submit({"summary": words})
+    return words
+
+def test_it(goalstate):
+    if not setting("EMPTY"):
+        thread = goalstate.store.start("Go", [triage(labels="a"), Sized()])
+        thread.run(goalstate.agent(model))
+        assert setting("WANTED") in thread.turn.reply_text
+"""
+
+
+def test_a_model_that_only_words_it_otherwise_leaves_the_file_untouched(suite):
+    suite.write(WORDY)
+    suite.record("-p", "no:cacheprovider").assert_outcomes(passed=1)
+    [file] = suite.files
+    before = file.read_bytes()
+    suite.record(WORDS="second").assert_outcomes(passed=1)
+    assert file.read_bytes() == before
+
+
+def test_recording_again_always_mends_a_test_that_fails_offline(suite):
+    suite.write(WORDY)
+    suite.record().assert_outcomes(passed=1)
+    suite.play(WANTED="second").assert_outcomes(failed=1)  # it now asserts on the prose
+    suite.record(WORDS="second", WANTED="second").assert_outcomes(passed=1)
+    suite.play(WANTED="second").assert_outcomes(passed=1)
+
+    suite.record(WORDS="new", LONGEST="3").assert_outcomes(passed=1)  # a rule refuses the old
+    suite.play(LONGEST="3").assert_outcomes(passed=1)
+
+    suite.play(EMPTY="1").stdout.fnmatch_lines(["*left over: 1*"])
+    suite.record(EMPTY="1").assert_outcomes(passed=1)
+    assert suite.files == []
 
 
 def test_threads_turns_steps_failures_and_the_tests_own_writes(suite):

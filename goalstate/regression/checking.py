@@ -29,8 +29,8 @@ from goalstate.regression.recorded import (
     action_of,
     changed_verdict,
     recorded_clock,
+    threads_in,
 )
-from goalstate.regression.saving import threads_in
 from goalstate.store.store import Store
 
 if TYPE_CHECKING:
@@ -151,11 +151,13 @@ def _judge_again(
     except NotAnActionError:
         raise _SkippedError("decided elsewhere") from None
     first: ChangedVerdict | None = None
+    turns = dict(today.turns)
     for (commit, events), action in zip(records, actions, strict=True):
         move_clock(commit.at)
-        action = _for_today(
-            action, goals, recorded.turns[commit.turn], today.turns.get(commit.turn)
-        )
+        action = _for_today(action, goals, recorded.turns[commit.turn], turns.get(commit.turn))
+        # Folding copies the turns that it is given, so it gets only those that this action reads.
+        in_play = {n: turns[n] for n in (commit.turn, today.last_turn) if n in turns}
+        today = replace(today, turns=in_play)
         try:
             draft = decide(today, action, commit.at)
         except MissingCodeError as error:
@@ -168,7 +170,8 @@ def _judge_again(
         declared = [goal.declared for goal in draft.turn.goals]
         first = first or changed_verdict(commit, events, draft.events, action, declared)
         today = fold(today, [(commit, draft.events)], draft.turn)
-    return first, [*changed_outcomes(recorded, today)]
+        turns |= today.turns
+    return first, [*changed_outcomes(recorded, replace(today, turns=turns))]
 
 
 def _for_today(

@@ -13,14 +13,13 @@ from goalstate.log.base import Log
 from goalstate.log.commits import Commit
 from goalstate.regression.diff_agreement import Agreement, LabelTally
 from goalstate.regression.diff_goals import pairs_of, rows_of
-from goalstate.regression.diff_pairs import Comparison, Difference, Kind, unpaired
+from goalstate.regression.diff_pairs import REMARKS, Comparison, Difference, Kind, unpaired
 from goalstate.store.base import StoreBase
 from goalstate.store.store import Store
 from goalstate.store.thread import AgentThread
 
 Side: TypeAlias = StoreBase | AgentThread | str | os.PathLike[str]
 KEPT_REMARKS = 100  # of each kind: another model rewords every justification there is
-_REMARKS = {Kind.CONFIDENCE, Kind.RETRIES, Kind.REWORDED, Kind.ERASED}
 
 
 @frozen(kw_only=True)
@@ -88,7 +87,7 @@ def diff(
                 found = [unpaired(goal, Kind.ONLY_A if old else Kind.ONLY_B)]
             for each in found:
                 counts[each.kind] += 1
-                if each.kind not in _REMARKS:
+                if each.kind not in REMARKS:
                     differences.append(each)
                 elif counts[each.kind] <= KEPT_REMARKS:
                     remarks.append(each)

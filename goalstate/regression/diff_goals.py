@@ -61,7 +61,7 @@ def rows_of(log: Log, thread: list[Commit] | None, side: int, actor: str | None)
         forks = thread is not None or actor is not None or _holds_only_forks(log)
         threads = [thread] if thread else by_stream(log.scan_commits(), None)
         for commits in map(list, threads):
-            for story, ended in _goals(commits):
+            for story, ended in goals_in(commits):
                 wanted = forks or story.thread.origin is not e.Origin.FORK
                 if wanted and (actor is None or actor == last_to_try(story.entries)):
                     count += 1
@@ -100,7 +100,7 @@ def _holds_only_forks(log: Log) -> bool:
     return not log.commits(others, ['%"origin":"fork"%'])
 
 
-def _goals(commits: list[Commit]) -> Iterator[tuple[GoalStory, Ended]]:
+def goals_in(commits: list[Commit]) -> Iterator[tuple[GoalStory, Ended]]:
     stories = stories_of(commits) if is_thread(commits[0].stream) else []
     early_stops: dict[int, list[int]] = defaultdict(list)
     for entry in stories[0].thread_entries if stories else ():

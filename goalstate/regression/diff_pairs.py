@@ -12,13 +12,13 @@ from goalstate.core.changes import change_of
 from goalstate.core.events import GoalAchieved, plain
 from goalstate.core.lifecycle import GoalStatus
 from goalstate.goals.problems import path_text
+from goalstate.regression.changed_values import Location, changed_values
 from goalstate.regression.diff_agreement import LabelTally
 from goalstate.regression.diff_events import Item, interval_of, matched_events, overlap
 from goalstate.regression.diff_goals import Ended
 
 PROSE = frozenset({"justification", "description", "summary"})
 _LISTS = ("label_decisions", "events")
-_Path = tuple[str | int, ...]
 
 
 class Kind(StrEnum):
@@ -36,6 +36,9 @@ class Kind(StrEnum):
     RETRIES = "retries"
     REWORDED = "reworded"
     ERASED = "erased"
+
+
+REMARKS = frozenset({Kind.CONFIDENCE, Kind.RETRIES, Kind.REWORDED, Kind.ERASED})
 
 
 @frozen
@@ -121,20 +124,12 @@ class Comparison:
         a, b = ({k: v for k, v in each.items() if k not in left_out} for each in (a, b))
         return self._values(a, b, (subject,))
 
-    def _values(self, a: Any, b: Any, path: _Path) -> Iterator[Difference]:
-        if self._erased:
-            return
-        if type(a) is type(b) is dict:
-            for key in a | b:  # a field left out is null: strict tool modes send one for the other
-                yield from self._values(a.get(key), b.get(key), (*path, key))
-        elif type(a) is type(b) is list and len(a) == len(b):
-            for index, (old, new) in enumerate(zip(a, b, strict=True)):
-                yield from self._values(old, new, (*path, index))
-        elif a != b or isinstance(a, bool) != isinstance(b, bool):
+    def _values(self, a: Any, b: Any, start: Location) -> Iterator[Difference]:
+        for path, old, new in () if self._erased else changed_values(a, b, start):
             name = next((step for step in reversed(path) if type(step) is str), "")
-            is_prose = name in PROSE and {type(a), type(b)} <= {str, NoneType}
+            is_prose = name in PROSE and {type(old), type(new)} <= {str, NoneType}
             kind = Kind.REWORDED if is_prose or self._ignore.intersection(path) else Kind.OUTPUT
-            yield self._found(kind, path_text(path), a, b)
+            yield self._found(kind, path_text(path), old, new)
 
     def _found(
         self, kind: Kind, subject: str | None, a: Any, b: Any, share: float | None = None

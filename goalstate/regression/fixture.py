@@ -37,19 +37,18 @@ Effects = Mapping[str, EffectHandler] | None
 class Recording:
     """`path` is the test's recording, and `is_recording` whether it is being made."""
 
-    def __init__(
-        self, path: Path, test: str, scrubber: Scrubber, stack: ExitStack, *, is_recording: bool
-    ) -> None:
+    def __init__(self, path: Path, test: str, config: pytest.Config, stack: ExitStack) -> None:
         self.path = path
-        self.is_recording = is_recording
+        self.is_recording: bool = config.getoption("goalstate_record")
+        self._cache: pytest.Cache | None = getattr(config, "cache", None)
         self._how = f"pytest --goalstate-record {shlex.quote(test)}"
-        self._scrubber, self._stack = scrubber, stack
+        self._scrubber, self._stack = Scrubber(config.getini("goalstate_scrub")), stack
         self._recorder = Recorder()
         self._store: Store | None = None
         self._async_store: AsyncStore | None = None
         self._playback: Playback | None = None
         self._unplayable = f"There is no recording at {_shown(path)}."
-        if not is_recording and path.exists():
+        if not self.is_recording and path.exists():
             self._load()
 
     @property
@@ -91,12 +90,21 @@ class Recording:
 
     def finish(self, *, passed: bool) -> None:
         __tracebackhide__ = True
-        if self._playback and passed:
-            self._playback.require_all_played()
-        # A failed assertion is worth recording. An outage must not replace a good recording.
-        worth_saving = passed or (self._recorder.rounds and not self._recorder.raised)
-        if self.is_recording and worth_saving and self._store and self._store.threads(limit=1):
-            saving.save(self._store.log, self.path, self._scrubber)
+        # A test may assert on what an outcome leaves out, such as prose. So a file that its test
+        # last failed with is replaced, whatever its outcome.
+        mark = f"goalstate/failed/{sha256(os.fsencode(self.path)).hexdigest()}"
+        had_failed = bool(self._cache and self._cache.get(mark, False))
+        left_over = self._playback.left_over() if self._playback else 0
+        if self.is_recording:
+            # A failed assertion is worth recording. An outage must not replace a good recording.
+            if not passed and (self._recorder.raised or not self._recorder.rounds):
+                return
+            saving.save(self.store.log, self.path, self._scrubber, afresh=had_failed)
+        failed = not passed or bool(left_over)
+        if self._cache and failed != had_failed:
+            self._cache.set(mark, failed)
+        if passed and left_over:
+            self._stale(f"The test ended with recorded calls of the agent left over: {left_over}.")
 
     def _load(self) -> None:
         try:
@@ -159,8 +167,7 @@ def recording_for(test: pytest.Item) -> Iterator[Recording]:
     path = test.path.parent / "recordings" / test.path.stem / name
     test_id = "::".join([_shown(test.path), *classes, test.name])
     with ExitStack() as stack:
-        is_recording = test.config.getoption("goalstate_record")
-        yield Recording(path, test_id, scrubber, stack, is_recording=is_recording)
+        yield Recording(path, test_id, test.config, stack)
 
 
 def fail(*lines: str) -> NoReturn:

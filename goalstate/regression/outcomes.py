@@ -1,6 +1,7 @@
 """How a thread ends today, beside how it was recorded."""
 
 from collections.abc import Iterator
+from itertools import islice
 from typing import Any
 
 from attrs import frozen
@@ -8,8 +9,9 @@ from msgspec import Raw
 
 from goalstate.core import events as e
 from goalstate.core.state import GoalState, ThreadState, TurnState
-from goalstate.goals.problems import shorten
+from goalstate.goals.problems import path_text, shorten
 from goalstate.log.commits import encode
+from goalstate.regression.changed_values import changed_values
 
 
 @frozen
@@ -31,8 +33,7 @@ def changed_outcomes(recorded: ThreadState, today: ThreadState) -> Iterator[Chan
             if _status(old) != _status(new):
                 yield ChangedOutcome(f"goal {tool} of turn {number}", _status(old), _status(new))
             elif old and new and old.result != new.result:
-                subject = f"the result of {tool} in turn {number}"
-                yield from _changed_results(subject, _result(old.result), _result(new.result))
+                yield from _first_change(f"the result of {tool} in turn {number}", old, new)
         if _status(turn) != _status(now):
             yield ChangedOutcome(f"turn {number}", _status(turn), _status(now))
 
@@ -51,20 +52,8 @@ def _result(raw: Raw) -> Any:
     return result
 
 
-def _changed_results(subject: str, old: Any, new: Any, path: str = "") -> Iterator[ChangedOutcome]:
-    """The first place where they differ."""
-    if old == new:
-        return
-    if type(old) is type(new) is dict:
-        key = next(
-            key for key in old | new if (key in old, old.get(key)) != (key in new, new.get(key))
-        )
-        if key in old and key in new:
-            yield from _changed_results(subject, old[key], new[key], f"{path}.{key}")
-            return
-    if type(old) is type(new) is list and len(old) == len(new):
-        index = next(index for index, item in enumerate(old) if item != new[index])
-        yield from _changed_results(subject, old[index], new[index], f"{path}[{index}]")
-        return
-    shown = (shorten(encode(value).decode(), 400) for value in (old, new))
-    yield ChangedOutcome(f"{subject}, at {path.lstrip('.')}" if path else subject, *shown)
+def _first_change(subject: str, old: GoalState, new: GoalState) -> Iterator[ChangedOutcome]:
+    """Prose counts, unlike in a diff: the answers are the same, so only a rule can change it."""
+    for path, *values in islice(changed_values(_result(old.result), _result(new.result)), 1):
+        shown = (shorten(encode(value).decode(), 400) for value in values)
+        yield ChangedOutcome(f"{subject}, at {path_text(path)}" if path else subject, *shown)

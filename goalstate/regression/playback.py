@@ -100,9 +100,9 @@ class Playback:
             raise ending.exception()
         return ending.returned
 
-    def require_all_played(self) -> None:
-        if left := sum(len(script.rounds) for script in self._scripts):
-            self._stale(f"The test ended with recorded calls of the agent left over: {left}.")
+    def left_over(self) -> int:
+        """How many recorded calls of the agent were never played."""
+        return sum(len(script.rounds) for script in self._scripts)
 
     def _set_time(self, at: int) -> None:
         self.now = at

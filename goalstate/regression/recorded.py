@@ -1,4 +1,4 @@
-"""What `check` and playback share: a commit's action, its verdicts, and the recorded clock."""
+"""What `check` and playback share: recorded threads, their actions and verdicts, and the clock."""
 
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -9,6 +9,7 @@ from attrs import frozen
 from msgspec.structs import replace
 from pydantic_core import core_schema
 
+from goalstate.audit.why import require_sound
 from goalstate.core import actions as a
 from goalstate.core import events as e
 from goalstate.core.state import NO_TURN
@@ -16,8 +17,10 @@ from goalstate.core.verdicts import verdicts_of
 from goalstate.errors import InputError
 from goalstate.goals.problems import Problem
 from goalstate.limits import MAX_BYTES
+from goalstate.log.base import Log
 from goalstate.log.commits import Commit, encode
 from goalstate.projections.history import attempts_of, entries_of
+from goalstate.projections.threads import Record, records_of
 from goalstate.times import to_datetime
 
 GENERATED_ID = re.compile("th_[0-9a-f]{27}")
@@ -25,6 +28,16 @@ GENERATED_ID = re.compile("th_[0-9a-f]{27}")
 
 class NotAnActionError(InputError):
     """The commit states facts that no rule of ours decided."""
+
+
+def threads_in(log: Log) -> Iterator[list[Record]]:
+    """One at a time, in the order of their starts, each with its chain checked."""
+    # A thread that lost its first commit must still be found, to be refused.
+    sql = """SELECT stream FROM goalstate_commits WHERE turn > 0
+        GROUP BY stream ORDER BY min(at), min(position)"""
+    for (thread_id,) in log.query(sql):
+        require_sound(log, thread_id)
+        yield [*records_of(log.read(thread_id))]
 
 
 def action_of(commit: Commit, events: Sequence[e.Event]) -> a.Action:
