@@ -9,7 +9,7 @@ from goalstate.errors import InputError
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
 _DIGITS = re.compile(r"-?[0-9]{1,30}")
-_FRACTION = re.compile(r"(.*[Tt ]\d\d:?\d\d:?\d\d)[.,]([0-9]+)(.*)")
+_FRACTION = re.compile(r"([\dWw-]{7,10}\D\d\d:?\d\d:?\d\d)[.,]([0-9]+)(.*)")
 _FORMS = "integer nanoseconds since the Unix epoch, or ISO 8601 with an offset"
 
 
@@ -21,8 +21,8 @@ def system_clock() -> int:
 
 def to_nanoseconds(value: object) -> int:
     """Read an integer, a string of digits, ISO 8601 with an offset, or an aware datetime."""
-    if isinstance(value, int) and not isinstance(value, bool):
-        instant = value
+    if hasattr(value, "__index__") and not isinstance(value, bool):  # NumPy's integers too
+        instant = int(value.__index__())
     elif isinstance(value, datetime):
         instant = _from_datetime(value)
     elif isinstance(value, str) and len(value) < 100:
@@ -34,6 +34,13 @@ def to_nanoseconds(value: object) -> int:
     if not -(2**63) <= instant < 2**63:
         raise InputError("the time is outside the years 1678 to 2261; is it in nanoseconds?")
     return instant
+
+
+def to_moment(value: object) -> int:
+    """A time to look back to. A short string of digits is a year, a date or seconds, not 1970."""
+    if isinstance(value, str) and value.isdecimal() and len(value) < 18:
+        raise InputError(f"{value!r} is ambiguous as a time; give one like 2026-03-01T00:00Z")
+    return to_nanoseconds(value)
 
 
 def span_nanoseconds(span: timedelta) -> int:
@@ -54,7 +61,7 @@ def to_iso(instant: int) -> str:
 def _from_datetime(moment: datetime) -> int:
     if moment.utcoffset() is None:
         raise InputError(f"{moment.isoformat()} has no time zone; add Z or an offset like +02:00")
-    return span_nanoseconds(moment - _EPOCH)
+    return span_nanoseconds(moment - _EPOCH) + getattr(moment, "nanosecond", 0)  # pandas has them
 
 
 def _from_iso(text: str) -> int:
@@ -62,6 +69,8 @@ def _from_iso(text: str) -> int:
     whole, fraction = text, ""
     if parts := _FRACTION.fullmatch(text):
         whole, fraction = parts[1] + parts[3], parts[2].rstrip("0")
+    if "." in whole or "," in whole:  # `datetime` would take it for a fraction of a second
+        raise InputError(f"{text!r} is not a time: only its seconds may have a fraction")
     if len(fraction) > 9:
         raise InputError(f"{text} is finer than a nanosecond")
     try:

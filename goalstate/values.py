@@ -3,10 +3,14 @@
 import json
 import re
 import reprlib
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from datetime import datetime
 from itertools import accumulate
 from typing import Any
 
-from pydantic_core import to_json
+import msgspec
+from pydantic_core import to_jsonable_python
 
 from goalstate.errors import InputError
 from goalstate.limits import MAX_BYTES, MAX_DEPTH, MAX_ID_LENGTH
@@ -62,24 +66,22 @@ def answer_text(answer: object) -> str:
     if isinstance(answer, bytes):
         return answer.decode(errors="backslashreplace")
     try:
-        return to_json(answer, by_alias=True, fallback=_plain).decode()
-    except ValueError:
-        pass
-    try:
-        return json.dumps(answer, default=_plain)
-    except (ValueError, TypeError, RecursionError):
-        return encodable(reprlib.repr(answer))
+        return _json_text(answer)
+    except Exception:  # it is the caller's object, and any of its methods may raise
+        return _described(answer)
 
 
 def json_bytes(field: str, value: object) -> bytes:
-    """Any value as strict JSON. What JSON cannot hold is kept as a string."""
+    """Any value as strict JSON that reads back. What JSON cannot hold is kept as a string."""
     try:
-        encoded = to_json(value, by_alias=True, inf_nan_mode="strings", fallback=_plain)
-    except ValueError:
-        encoded = to_json(answer_text(value))
-    text = encoded.decode()
+        text = _json_text(value)
+    except Exception:
+        text = json.dumps(_described(value))
     _check_size(field, text)
-    return to_json(text) if too_deep(text) else encoded
+    if not too_deep(text):
+        with suppress(ValueError):
+            return msgspec.json.encode(json.loads(text, parse_constant=str))
+    return json.dumps(text).encode()
 
 
 def too_large(text: str) -> bool:
@@ -99,6 +101,33 @@ def _check_size(field: str, text: str) -> None:
         raise InputError(f"{field} is larger than the limit of {MAX_BYTES >> 20} MiB")
 
 
+def _json_text(value: object) -> str:
+    with suppress(UnicodeError):
+        encoded = _encode(value)
+        if b"null" not in encoded:  # which msgspec also writes for NaN and the infinities
+            return encoded.decode()
+    plain = msgspec.to_builtins(value, enc_hook=_plain)
+    return encodable(json.dumps(plain, ensure_ascii=False, separators=(",", ":")))
+
+
 def _plain(value: Any) -> object:
-    # NumPy's scalars and arrays are what analysis code most often has in hand.
-    return value.tolist() if hasattr(value, "tolist") else repr(value)
+    if hasattr(value, "__pydantic_serializer__"):
+        return value.model_dump(mode="json", by_alias=True)
+    if isinstance(value, datetime):  # a subclass: pandas's writes its nanoseconds
+        return value.isoformat()
+    if hasattr(value, "tolist"):  # NumPy's scalars and arrays
+        return value.tolist()
+    if isinstance(value, Mapping):
+        return dict(value)
+    # To read an iterator, such as an open file, would use it up.
+    return repr(value) if isinstance(value, Iterator) else to_jsonable_python(value, fallback=repr)
+
+
+def _described(value: object) -> str:
+    try:
+        return encodable(reprlib.repr(value))
+    except Exception:
+        return f"<{type(value).__name__}>"
+
+
+_encode = msgspec.json.Encoder(enc_hook=_plain).encode

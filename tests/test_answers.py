@@ -3,6 +3,8 @@
 import json
 from datetime import UTC, datetime
 
+import numpy
+import pandas
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -139,6 +141,7 @@ def test_every_spelling_of_a_time_is_exact(goal_for, time):
         (datetime(2023, 1, 1), "no time zone"),
         ("2023-11-14T22:13:20.1234567891Z", "finer than a nanosecond"),
         (True, "not a time"),
+        ("2023-11-14T22:13.5Z", "only its seconds"),
         (2**63, "outside the years"),
         (T + 1, "must not be before"),
     ],
@@ -319,3 +322,29 @@ def test_null_is_as_if_left_out_inside_a_union(goal_for):
     goal = goal_for(Draw())
     assert goal.submit({"shape": {"radius": 1, "tags": None}}).accepted
     assert goal.result.shape == Circle(radius=1)
+
+
+def test_a_pandas_timestamp_keeps_its_nanoseconds(goal_for):
+    moment = pandas.Timestamp(T, tz="UTC")
+    goal = goal_for(events_goal(time_range=(numpy.int64(0), moment)))
+    assert goal.submit(one_event(start_time=moment, end_time=numpy.int64(T))).accepted
+    assert goal.result.events[0].start_time == T
+
+
+@pytest.mark.parametrize("hours", ["NaN", "-Infinity", "1e999"])
+def test_a_custom_answer_holds_only_numbers_that_json_has(goal_for, hours):
+    class Estimate(BaseModel):
+        hours: list[float]
+
+    class Guess(Goal[Estimate]):
+        goal_type = "guess"
+
+    verdict = goal_for(Guess()).submit(f'{{"hours": [1, {hours}]}}')
+    assert [str(problem) for problem in verdict.problems] == ["hours[1]: must be a finite number"]
+
+
+def test_the_step_that_would_overflow_the_answer_is_the_one_rejected(goal_for):
+    goal, megabyte = goal_for(events_goal()), "x" * 2**20
+    added = [goal.add_event("brake", 1, 2, description=megabyte).accepted for _ in range(16)]
+    assert added == [True] * 15 + [False]
+    assert goal.finish().accepted and len(goal.result.events) == 15

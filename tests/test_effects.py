@@ -1,5 +1,8 @@
 """Effect handlers."""
 
+import sqlite3
+from contextlib import closing
+
 import pytest
 
 from goalstate import EffectRefusedError, InputError, MissingCodeError, Store
@@ -129,3 +132,15 @@ def test_an_async_handler_never_counts_as_a_success(db):
         with pytest.raises(InputError, match="AsyncStore"):
             goal.submit(decisions())
         assert goal.status == "pending"
+
+
+def test_a_storage_error_after_the_answer_is_not_taken_for_a_lost_write(sqlite_db):
+    rival = sqlite3.connect(sqlite_db, isolation_level=None)
+    outcomes = ["BEGIN IMMEDIATE", "SELECT 1"]
+    effects = {"dataset_triage": lambda effect: rival.execute(outcomes.pop(0))}
+    with closing(rival), Store(sqlite_db, effects=effects, timeout=0.05) as store:
+        thread = store.start(goals=[triage()])
+        verdict = thread.goals[0].submit(decisions("a"))
+        assert (verdict.accepted, thread.goals[0].status) == (True, "pending")
+        rival.rollback()
+        assert thread.run(pytest.fail).status == "completed"

@@ -1,9 +1,13 @@
 """The store and its handles: running, keys, transactions, projections and the past."""
 
+import json
 import pickle
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from enum import Enum
+from io import StringIO
+from threading import Event
 
 import pytest
 from freezegun import freeze_time
@@ -11,7 +15,9 @@ from freezegun import freeze_time
 import goalstate
 from goalstate import (
     AgentThread,
+    BusyError,
     ConflictError,
+    Goal,
     GoalsFailedError,
     GoalStatus,
     GoalType,
@@ -20,6 +26,7 @@ from goalstate import (
     StorageError,
     Store,
 )
+from goalstate.goals.summary import SummaryResult
 from tests.support import codes, decisions, events_goal, summary, triage, triaged, types
 
 NOON = datetime(2030, 1, 1, 12, 0, 0, 123457, tzinfo=UTC)
@@ -286,3 +293,97 @@ def test_a_subclass_of_str_is_recorded_as_its_text(store):
     thread = store.start(name, [summary(name, name=name)], thread_id=name, actor=name, key=name)
     thread.cancel(name).turn.reply(name)
     assert store.thread("bot").history()[0].actor == "bot" and store.verify().ok
+
+
+def test_a_shared_handle_never_goes_back_in_time(store):
+    thread, done = store.start("1"), Event()
+
+    def keep_refreshing():
+        while not done.is_set():
+            thread.refresh()
+
+    with ThreadPoolExecutor(1) as pool:
+        reader = pool.submit(keep_refreshing)
+        try:
+            for number in range(1, 150):
+                assert thread.turn.number == number and thread.turn.reply().accepted
+                thread.send_text("Again")
+        finally:
+            done.set()
+        reader.result()
+
+
+def test_a_transactions_state_is_its_own_until_it_commits(store):
+    thread = store.start(goals=[summary()])
+    with ThreadPoolExecutor(1) as outside, store.transaction():
+        answer_everything(thread.turn)
+        assert outside.submit(lambda: thread.refresh().status).result() == "open"
+        assert thread.status == "completed"
+    assert thread.status == "completed"
+
+
+def test_a_repeated_cancel_spares_a_later_turn(store):
+    thread = store.start("One")
+    thread.turn.reply()
+    thread.cancel("Stop.", key="k").send_text("Two").cancel("Stop.", key="k")
+    assert [turn.status for turn in thread.turns] == ["completed", "open"]
+
+
+def test_a_key_ignores_the_order_of_a_mapping(store):
+    starts = [store.start("Hi", metadata=dict.fromkeys(keys), key="k") for keys in ("ab", "ba")]
+    assert starts[0].thread_id == starts[1].thread_id
+
+
+@pytest.mark.parametrize(("rival", "most_checks"), [("record_tool", 1), ("reply", 5)])
+def test_a_slow_answer_is_not_starved_by_quick_writers(sqlite_db, rival, most_checks):
+    checks = []
+
+    class Slow(Goal[SummaryResult]):
+        goal_type = "slow"
+
+        def check(self, answer, context):
+            checks.append(1)
+            with suppress(BusyError):
+                turn = other.thread("t").turn
+                turn.reply() if rival == "reply" else turn.record_tool("look", {}, None)
+            return ()
+
+    with Store(sqlite_db) as store, Store(sqlite_db, timeout=0) as other:
+        goal = store.start(goals=[Slow()], thread_id="t", retry_budget=99).goals[0]
+        assert goal.submit({"summary": "Fine."}).accepted
+        assert len(checks) == most_checks and store.verify().ok
+
+
+def test_an_agent_that_replies_and_returns_its_reply_stops_once(store):
+    thread = store.start(goals=[summary()])
+    with pytest.raises(GoalsFailedError):
+        thread.run(lambda turn: turn.reply("done").accepted or "done")
+    assert types(thread).count("reply_rejected") == 4 and "replied_late" not in types(thread)
+
+
+def test_tool_data_is_recorded_without_being_used_up_or_lost(store):
+    file, turn = StringIO("rows"), store.start("Hi").turn
+    for result in ({"file": file}, [None, float("nan")], 10**5000, json.loads("[" * 70 + "]" * 70)):
+        turn.record_tool("read", {}, result)
+    results = [entry.data["result"] for entry in turn.history()[2:]]
+    assert file.read() == "rows" and results[1] == [None, "NaN"]
+    assert [type(result) for result in results[2:]] == [str, str]
+
+
+@pytest.mark.parametrize(
+    "mistake",
+    [
+        lambda store: Store(":memory:", timeout=None),
+        lambda store: Store(":memory:", clock=5),
+        lambda store: Store(":memory:", effects=[print]),
+        lambda store: Store(":memory:", effects={"dataset_sumary": print}),
+        lambda store: Store("nul\0.db"),
+        lambda store: store.threads(limit=None),
+        lambda store: store.dataset("ds", at="2026"),
+        lambda store: store.start("Hi", origin="nowhere"),
+        lambda store: store.start("Hi").turn.call_many([{"name": "a", "arguments": {}}]),
+    ],
+)
+def test_a_wrong_argument_is_named(mistake):
+    with Store(":memory:") as store, pytest.raises(InputError):
+        mistake(store)

@@ -1,5 +1,6 @@
 """Each kind of tampering is caught and named, on both databases."""
 
+from contextlib import suppress
 import pytest
 from msgspec.structs import astuple
 
@@ -42,7 +43,8 @@ def replace_stream(store, tamper, commits):
     tamper(f"DELETE FROM {COMMITS} WHERE stream = 'b'")
     for commit in commits:
         tamper(ADD_COMMIT, astuple(commit)[:-1])
-    links.rebuild(store.log)
+    with suppress(DamagedLogError):  # it refuses a commit that was not hashed again
+        links.rebuild(store.log)
 
 
 def insert(store, tamper, *, rehash=False):
@@ -72,6 +74,7 @@ def with_a_new_tree(attack):
 
     def run(store, tamper):
         attack(store, tamper)
+        with suppress(DamagedLogError):  # it refuses a commit that was not hashed again
         links.rebuild(store.log)
         forget_checkpoints(tamper)
         tamper("DELETE FROM goalstate_cursors")

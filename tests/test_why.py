@@ -120,3 +120,38 @@ def test_a_damaged_record_is_never_shown(store, tamper, damage):
     tamper(damage)
     with pytest.raises(DamagedLogError, match="t1"):
         store.why("ds", "a")
+
+
+def test_why_no_event_has_a_name(store):
+    goals = {name: store.start(goals=[events_goal(name)]).goals[0] for name in "xyz"}
+    assert goals["x"].submit({"events": []}) and goals["y"].add_event("brake", 1, 2)
+    assert goals["z"].add_event("brake", 1, 2) and goals["z"].give_up("No more data.")
+    findings = [store.why(name, "brake").finding for name in "xyz"]
+    assert findings == ["decided_against", "pending", "proposed_in_failed_goal"]
+
+
+def test_a_no_or_a_late_yes_is_not_a_proposal(store):
+    thread = store.start(goals=[triage()])
+    thread.goals[0].decide("a", False, "No.", 1)
+    thread.cancel("Stop.").goals[0].submit(decisions("a"))
+    assert store.why("ds", "a").finding == "asked_in_failed_goal"
+
+
+def test_uncited_tool_calls_are_those_of_the_decisions_own_turn(store):
+    thread = store.start("Look at another dataset.")
+    thread.turn.record_tool("earlier", {}, None)
+    thread.turn.reply()
+    turn = thread.send_text(goals=[triage(labels="ab")]).turn
+    turn.record_tool("own", {}, None)
+    turn.goals[0].submit({"label_decisions": [decision("a"), decision("b", evidence=[1])]})
+    assert [store.why("ds", label).evidence[0].name for label in "ab"] == ["own", "earlier"]
+
+
+def test_a_review_that_was_moved_away_is_missed(store, tamper):
+    triaged(store)
+    store.review("ds", "a", applies=False, reason="Wrong.", reviewer="qa")
+    tamper("UPDATE goalstate_commits SET stream = '$reviews/dz' WHERE action = 'review'")
+    with pytest.raises(DamagedLogError, match="reviews"):
+        store.why("ds", "a")
+    with pytest.raises(DamagedLogError, match="nothing was rebuilt"):
+        store.rebuild()

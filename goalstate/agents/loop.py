@@ -30,7 +30,7 @@ class Run:
         state = self.turn.state
         text = reply_text(returned)
         replied_itself = state.replies > self._replies and state.stopped
-        if replied_itself and text in (None, state.reply):
+        if replied_itself and text in (None, state.last_words):
             return
         if text is not None or state.status is TurnStatus.OPEN:
             self.turn.reply(text)

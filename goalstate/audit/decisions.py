@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from datetime import datetime
 from enum import StrEnum
-from typing import Any
+from typing import Any, NamedTuple
 
 from attrs import field, frozen
 from pydantic_core import from_json
@@ -14,6 +14,16 @@ from goalstate.core.lifecycle import GoalStatus
 from goalstate.projections.datasets import DatasetEvent, events_of
 from goalstate.projections.history import Attempt, Entry, ToolCall, tool_calls_of
 from goalstate.projections.stories import GoalStory
+
+
+class _Listed(NamedTuple):
+    """Where an answer lists its items, and the field that names each."""
+
+    field: str
+    key: str
+
+
+_LABELS, _EVENTS = _Listed("label_decisions", "label"), _Listed("events", "name")
 
 
 class Standing(StrEnum):
@@ -46,7 +56,7 @@ class Decision:
     event: DatasetEvent | None = None
     result: Any = None
     evidence: list[ToolCall]  # those cited
-    tool_calls: list[ToolCall]  # all in its thread before it
+    tool_calls: list[ToolCall]  # all in its turn before it
     notes: list[dict[str, Any]]  # of its turn before it: models, token usage
     rejected: list[Attempt]
     replaced: list[dict[str, Any]] = field(factory=list)  # earlier steps on the same label
@@ -61,13 +71,13 @@ def label_decision(story: GoalStory, label: str) -> Decision | None:
         if type(step := entry.event) is e.StepAccepted and step.key == label
     ]
     if story.state.status is GoalStatus.ACHIEVED:
-        entry, item = story.decider(label), _item_for(label, story.findings, exact=True)
+        entry, item = story.decider(label), _item_for(_LABELS, label, story.findings, exact=True)
         if story.change and label in story.change.tags:
             item = item | {"applies": story.change.tags[label]}
         if not item:
             return None
     else:
-        entry, item = _last_proposal(story, label)
+        entry, item = _last_proposal(story, _LABELS, label)
         if not item and meaning is None:
             return None
     return _decision(
@@ -125,6 +135,22 @@ def event_decision(story: GoalStory, index: int, event: DatasetEvent) -> Decisio
     )
 
 
+def event_names_of(story: GoalStory) -> set[str]:
+    return set(_vocabulary(story, "event"))
+
+
+def event_name_decision(story: GoalStory, name: str) -> Decision | None:
+    """Whether the goal marked any event of this name. None if it was not asked to."""
+    if (meaning := _vocabulary(story, "event").get(name)) is None:
+        return None
+    if story.state.status is GoalStatus.ACHIEVED:
+        marked = bool(_item_for(_EVENTS, name, story.findings))
+        return _decision(story, story.decider(), None, meaning=meaning, applies=marked)
+    entry, item = _last_proposal(story, _EVENTS, name)
+    cited = _typed(item, "evidence", list)
+    return _decision(story, entry, cited, meaning=meaning, applies=bool(item) or None)
+
+
 def goal_decision(story: GoalStory) -> Decision:
     achieved = story.state.status is GoalStatus.ACHIEVED
     entry = story.decider() if achieved else story.entries[-1]
@@ -134,8 +160,9 @@ def goal_decision(story: GoalStory) -> Decision:
 
 
 def _decision(story: GoalStory, entry: Entry, cited: list[Any] | None, **content: Any) -> Decision:
-    before = story.thread_entries[: entry.seq - 1]
-    calls, state = tool_calls_of(before), story.state
+    before, state = [each for each in story.turn_entries if each.seq < entry.seq], story.state
+    ordinals = sorted({ordinal for ordinal in cited or () if type(ordinal) is int and ordinal > 0})
+    seen = (each for ordinal in ordinals for each in story.tool_entries[ordinal - 1 : ordinal])
     return Decision(
         thread_id=story.thread.thread_id,
         turn=story.turn,
@@ -150,9 +177,9 @@ def _decision(story: GoalStory, entry: Entry, cited: list[Any] | None, **content
         at=entry.at,
         seq=entry.seq,
         declaration=story.declaration,
-        evidence=[call for call in calls if call.ordinal in (cited or ())],
-        tool_calls=calls,
-        notes=[each.data for each in before if each.turn == story.turn and each.type == "noted"],
+        evidence=tool_calls_of(each for each in seen if each.seq < entry.seq),
+        tool_calls=tool_calls_of(before),
+        notes=[each.data for each in before if each.type == "noted"],
         rejected=[attempt for attempt in story.attempts if not attempt.accepted],
         **content,
     )
@@ -164,27 +191,28 @@ def _standing(story: GoalStory) -> Standing:
     return Standing.COUNTED if story.thread.origin is e.Origin.LIVE else Standing.NOT_LIVE
 
 
-def _last_proposal(story: GoalStory, label: str) -> tuple[Entry, dict[str, Any]]:
-    """The last thing said of the label in a goal that was not achieved, however it fared."""
-    for attempt, said in _readable(reversed(story.attempts)):
-        if item := _item_for(
-            label, {"label_decisions": [said]} if attempt.form == "step" else said
-        ):
-            return story.thread_entries[attempt.seq - 1], item
+def _proposals(story: GoalStory, field: str) -> Iterator[tuple[Entry, Any]]:
+    """What was said in time in a goal that was not achieved, however it fared; the last first."""
+    for attempt in reversed(story.attempts):
+        entry = story.thread_entries[attempt.seq - 1]
+        with suppress(ValueError):
+            said = from_json(attempt.submitted or "", allow_partial=True)
+            if type(entry.event) is not e.AnswerRefused:
+                yield entry, {field: [said]} if attempt.form == "step" else said
+
+
+def _last_proposal(story: GoalStory, listed: _Listed, name: str) -> tuple[Entry, dict[str, Any]]:
+    for entry, answer in _proposals(story, listed.field):
+        if item := _item_for(listed, name, answer):
+            return entry, item
     return story.entries[-1], {}
 
 
-def _readable(attempts: Iterator[Attempt]) -> Iterator[tuple[Attempt, Any]]:
-    for attempt in attempts:
-        with suppress(ValueError):
-            yield attempt, from_json(attempt.submitted or "", allow_partial=True)
-
-
-def _item_for(label: str, answer: Any, *, exact: bool = False) -> dict[str, Any]:
-    items = answer.get("label_decisions") if isinstance(answer, dict) else None
+def _item_for(listed: _Listed, name: str, answer: Any, *, exact: bool = False) -> dict[str, Any]:
+    items = answer.get(listed.field) if isinstance(answer, dict) else None
     for item in items if isinstance(items, list) else ():
-        given = item.get("label") if isinstance(item, dict) else None
-        if given == label or (not exact and str(given).casefold() == label.casefold()):
+        given = item.get(listed.key) if isinstance(item, dict) else None
+        if given == name or (not exact and str(given).casefold() == name.casefold()):
             return dict(item)
     return {}
 

@@ -10,9 +10,9 @@ from goalstate.core.events import LabelReviewed
 from goalstate.errors import ConflictError, NotFoundError
 from goalstate.goals.problems import choices
 from goalstate.log.base import Log, VersionConflictError
-from goalstate.log.commits import REVIEWS_PREFIX, Links, encode, key_digest, read_body, seal
+from goalstate.log.commits import REVIEWS_PREFIX, encode, key_digest, read_body, seal
 from goalstate.projections.datasets import Review, reviews_of, rulings
-from goalstate.projections.links import DATASET
+from goalstate.projections.links import DATASET, links_of
 from goalstate.projections.stories import stories_of
 
 
@@ -35,9 +35,9 @@ def record_review(
         event = replace(asked, label=_known_label(log, asked.dataset, asked.label, reviews))
         if event.applies is None and event.label not in rulings(reviews):
             raise ConflictError(f"no ruling stands on {event.label} for {event.dataset} to lift")
-        commit, _ = seal(stream, head, 0, clock(), "review", [event], reviewer, key, request)
+        commit, outcome = seal(stream, head, 0, clock(), "review", [event], reviewer, key, request)
         try:
-            log.append(commit, Links([], []))
+            log.append(commit, links_of(commit, outcome))
         except VersionConflictError:
             lost_at = head
         else:

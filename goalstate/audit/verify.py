@@ -91,12 +91,12 @@ def verify(
 ) -> Verification:
     """With a key and no checkpoint, the store's own last one is used."""
     report = Verification()
-    with log.snapshot():
-        try:
+    try:
+        with log.snapshot():
             _verify(log, report, progress)
             _verify_tree(log, report, key, checkpoint)
-        except DamagedLogError as error:
-            report.add([Fault("storage_damaged", str(error))])
+    except DamagedLogError as error:
+        report.add([Fault("storage_damaged", str(error))])
     return report
 
 

@@ -8,7 +8,6 @@ from collections.abc import Sequence
 from datetime import datetime
 from enum import StrEnum
 from functools import cached_property
-from itertools import takewhile
 from typing import Literal, Self
 
 from attrs import field, frozen
@@ -22,11 +21,12 @@ from goalstate.audit.verify import index_fault
 from goalstate.errors import DamagedLogError, InputError, NotFoundError
 from goalstate.log.base import Log
 from goalstate.log.commits import REVIEWS_PREFIX, Commit, Link
-from goalstate.projections.datasets import Review, reviews_of, rulings
+from goalstate.projections.datasets import Review, recorded_by, reviews_of, rulings
 from goalstate.projections.history import Attempt, ToolCall
-from goalstate.projections.links import DATASET
+from goalstate.projections.links import DATASET, REVIEWS
 from goalstate.projections.stories import GoalStory, stories_of
 from goalstate.times import to_datetime
+from goalstate.values import check_id, encodable
 
 Kind = Literal["label", "event", "summary", "goal"]
 
@@ -36,7 +36,7 @@ class Finding(StrEnum):
     DECIDED_AGAINST = "decided_against"
     PENDING = "pending"
     PROPOSED_IN_FAILED_GOAL = "proposed_in_failed_goal"
-    ASKED_IN_FAILED_GOAL = "asked_in_failed_goal"  # the goal failed before any proposal
+    ASKED_IN_FAILED_GOAL = "asked_in_failed_goal"  # and nobody proposed that it applies
     NOT_LIVE = "not_live"  # decided only in a fork or an imported transcript
     NEVER_CONSIDERED = "never_considered"
 
@@ -45,7 +45,7 @@ _WHY_NOT = {
     Finding.DECIDED_AGAINST: "it was decided against",
     Finding.PENDING: "its goal is still pending",
     Finding.PROPOSED_IN_FAILED_GOAL: "it was proposed in a goal that failed",
-    Finding.ASKED_IN_FAILED_GOAL: "its goal failed before any decision",
+    Finding.ASKED_IN_FAILED_GOAL: "the goal that considered it failed",
     Finding.NOT_LIVE: "it was decided only in a fork or a transcript",
     Finding.NEVER_CONSIDERED: "it was never considered",
 }
@@ -80,6 +80,8 @@ class Why:
             return f"{subject} is on {self.dataset_id}" + " by a reviewer's ruling" * bool(
                 self.ruling
             )
+        if not self.commits_checked:
+            return f"No goal was ever declared on a dataset {self.dataset_id}: never considered"
         because = _WHY_NOT[self.finding] + " by a reviewer" * bool(self.ruling)
         return f"{subject} is not on {self.dataset_id}: {because}"
 
@@ -120,7 +122,7 @@ class Why:
 
     @property
     def evidence(self) -> list[ToolCall]:
-        """The tool calls cited or, where none is, all those made before the decision."""
+        """The tool calls cited or, where none is, those of its turn before the decision."""
         return (self.decision.evidence or self.decision.tool_calls) if self.decision else []
 
     @property
@@ -140,7 +142,8 @@ class _Sources:
         self.count = sum(check.commits for check in checks)
 
     def until(self, stream: str, moment: int | None) -> list[Commit]:
-        return [*takewhile(lambda c: moment is None or c.at <= moment, self.commits[stream])]
+        commits = self.commits[stream]
+        return commits[: max((c.version for c in recorded_by(commits, moment)), default=0)]
 
     def stories(self, stream: str, moment: int | None = None) -> list[GoalStory]:
         return stories_of(self.until(stream, moment), erased=stream in self.erased)
@@ -156,11 +159,15 @@ class DatasetRecord:
         self._log, self._dataset_id, self._reviews = log, dataset_id, REVIEWS_PREFIX + dataset_id
         with log.snapshot():
             links = set(log.links(DATASET + dataset_id))
-            self._threads = sorted({link[2] for link in links})
+            self._threads = sorted({encodable(str(link[2])) for link in links})
+            links.update(log.links(REVIEWS + dataset_id))
             self._sources = _Sources(log, [*self._threads, self._reviews])
             _refuse([*source_faults(log, self._sources.commits)])
-        real = {link for link in self._sources.links if link[0] == DATASET + dataset_id}
-        _refuse([index_fault(link, missing=link in real) for link in sorted(links ^ real)])
+        subjects = DATASET + dataset_id, REVIEWS + dataset_id
+        real = {link for link in self._sources.links if link[0] in subjects}
+        _refuse(
+            [index_fault(link, missing=link in real) for link in sorted(links ^ real, key=ascii)]
+        )
 
     def require_known(self) -> Self:
         if not self._sources.count:
@@ -203,7 +210,7 @@ class DatasetRecord:
 
 def require_sound(log: Log, thread_id: str) -> None:
     """Raise if the thread's chain is damaged."""
-    _Sources(log, [thread_id])
+    _Sources(log, [check_id("thread_id", thread_id)])
 
 
 def explain(log: Log, dataset_id: str, subject: str | None, until: int | None = None) -> Why:
@@ -219,7 +226,7 @@ def explain_all(log: Log, dataset_id: str) -> list[Why]:
 
 def explain_goal(log: Log, thread_id: str, number: int) -> Why:
     """`number` counts the goals of every turn of the thread, from 0."""
-    sources = _Sources(log, [thread_id])
+    sources = _Sources(log, [check_id("thread_id", thread_id)])
     stories = sources.stories(thread_id)
     if not 0 <= number < len(stories):
         raise NotFoundError(f"thread {thread_id} has no goal {number}")
@@ -242,7 +249,10 @@ def _identify(subject: str | None, labels: set[str], stories: list[GoalStory]) -
     if len(named) > 1:
         listed = ", ".join(named[:10]) + (", …" if len(named) > 10 else "")
         raise InputError(f"{len(named)} dataset events are named {subject!r}; ask by id: {listed}")
-    return ("event", named[0]) if named else ("label", subject)
+    if named:
+        return "event", named[0]
+    asked_for = any(subject in read.event_names_of(story) for story in stories)
+    return "event" if asked_for else "label", subject
 
 
 def _decisions(kind: Kind, subject: str, stories: list[GoalStory]) -> list[Decision]:
@@ -252,7 +262,7 @@ def _decisions(kind: Kind, subject: str, stories: list[GoalStory]) -> list[Decis
             for story in stories
             for index, event in enumerate(read.dataset_events_of(story))
             if event.id == subject
-        ]
+        ] or [*filter(None, (read.event_name_decision(story, subject) for story in stories))]
     if kind == "summary":
         return [*filter(None, map(read.summary_decision, stories))]
     return [*filter(None, (read.label_decision(story, subject) for story in stories))]
@@ -279,7 +289,7 @@ def _answer(
     uncounted = [each for each in found if each.standing is not Standing.COUNTED]
     uncounted.sort(key=lambda each: each.at)
     # With nothing counted, the last goal that proposed something says more than one that did not.
-    ranked = counted or sorted(uncounted, key=lambda each: each.applies is not None)
+    ranked = counted or sorted(uncounted, key=lambda each: bool(each.applies))
     decision = ranked[-1] if ranked else None
     ruling = rulings(reviews).get(subject)
     finding = _finding(decision, ruling)
@@ -310,7 +320,7 @@ def _finding(decision: Decision | None, ruling: Review | None) -> Finding:
     if decision.standing is Standing.COUNTED:
         return Finding.APPLIED if decision.applies else Finding.DECIDED_AGAINST
     if decision.standing is Standing.FAILED:
-        proposed = decision.applies is not None
+        proposed = decision.applies
         return Finding.PROPOSED_IN_FAILED_GOAL if proposed else Finding.ASKED_IN_FAILED_GOAL
     return Finding(decision.standing.value)
 

@@ -37,8 +37,8 @@ def line(recorded: object, style: str = "") -> Text:
 
 
 def say(recorded: object, style: str = "") -> None:
-    """Print one line, unwrapped, so that an id in it can be copied."""
-    console().print(line(recorded, style), soft_wrap=True)
+    """Print one line. It wraps between words on a terminal, and not at all in a pipe."""
+    console().print(line(recorded, style), soft_wrap=not sys.stdout.isatty())
 
 
 def chip(status: str, label: str | None = None) -> Text:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from rich.columns import Columns
 from rich.console import Group, RenderableType
 from rich.padding import Padding
 from rich.table import Table
@@ -9,6 +10,7 @@ from rich.text import Text
 
 from goalstate.cli.terminal import chip, line, table, text, when
 from goalstate.core.events import Origin
+from goalstate.goals.problems import shorten
 from goalstate.projections.datasets import Dataset, DatasetEvent
 from goalstate.projections.history import Entry
 from goalstate.projections.narration import describe
@@ -25,19 +27,20 @@ def goal_chips(turn: TurnHandle) -> Text:
     return Text(" ").join(chip(goal.status, goal.title) for goal in turn.goals)
 
 
-def threads_view(threads: Iterable[ThreadSummary]) -> Table:
-    grid = table("thread", "status", "started", "dataset", "goals of the last turn")
+def threads_view(threads: Iterable[ThreadSummary]) -> Group:
+    """Two lines a thread, so that ids stay whole on a narrow terminal."""
+    lines: list[RenderableType] = []
     for thread in threads:
-        datasets = dict.fromkeys(goal.dataset_id for goal in thread.goals if goal.dataset_id)
-        chips = [chip(goal.status, goal.title) for goal in thread.goals]
-        grid.add_row(
-            line(thread.thread_id, "bold") + _marks(thread),
-            chip(thread.status),
-            when(thread.started_at),
-            line(", ".join(datasets)),
-            line(thread.damage, "red") if thread.damage else Text(" ").join(chips),
+        title = line(thread.thread_id, "bold") + _marks(thread)
+        lines.append(
+            Text("  ").join([title, chip(thread.status), Text(when(thread.started_at), "dim")])
         )
-    return grid
+        datasets = dict.fromkeys(goal.dataset_id for goal in thread.goals if goal.dataset_id)
+        parts = [line(", ".join(datasets) or shorten(thread.message or "", 60), "dim")]
+        parts += [chip(goal.status, goal.title) for goal in thread.goals]
+        parts = [line(thread.damage, "red")] if thread.damage else parts
+        lines.append(Padding(Columns(filter(None, parts)), (0, 0, 0, 2), expand=False))
+    return Group(*lines)
 
 
 def thread_view(thread: AgentThread) -> Group:
@@ -66,20 +69,16 @@ def thread_view(thread: AgentThread) -> Group:
 
 
 def timeline(entries: Iterable[Entry]) -> Table:
-    grid = table("#", "time (UTC)", "turn", "actor", "entry", "detail")
+    grid, heading = table(), None
     for entry in entries:
-        style = (
-            "green" if entry.type.endswith(_GOOD) else "red" if entry.type.endswith(_BAD) else ""
-        )
+        if heading != (heading := f"Turn {entry.turn}, {entry.at:%Y-%m-%d} (UTC)"):
+            grid.add_row("", Text(heading, "bold"))
+        style = "green" if entry.type.endswith(_GOOD) else "red" * entry.type.endswith(_BAD)
         goal = "" if entry.goal is None else f" (goal {entry.goal})"
-        grid.add_row(
-            str(entry.seq),
-            when(entry.at).removesuffix(" UTC"),
-            str(entry.turn),
-            line(entry.actor),
-            Text(entry.type.replace("_", " ") + goal, style),
-            line(describe(entry)),
-        )
+        what = Text(entry.type.replace("_", " ") + goal, style or "cyan")
+        who = line(entry.actor and f" by {entry.actor}", "dim")
+        detail = line((described := describe(entry)) and f": {described}")
+        grid.add_row(f"{entry.seq:>4} {entry.at:%H:%M:%S}", Text.assemble(what, who, detail))
     return grid
 
 
@@ -93,10 +92,11 @@ def dataset_view(dataset: Dataset) -> Group:
 
 
 def _events_view(events: Iterable[DatasetEvent]) -> Table:
-    grid = table("event", "name", "start", "end", "tags")
+    grid = table()
     for event in events:
-        bounds = to_iso(event.start_time), to_iso(event.end_time)
-        grid.add_row(event.id, line(event.name), *bounds, line(", ".join(event.tags)))
+        tags = f" ({', '.join(event.tags)})" if event.tags else ""
+        bounds = f"  {to_iso(event.start_time)} to {to_iso(event.end_time)}"
+        grid.add_row(event.id, Text.assemble(line(event.name + tags, "cyan"), bounds))
     return grid
 
 

@@ -85,6 +85,7 @@ class Cancel(Struct, frozen=True, tag=True):
 
     name: ClassVar[str] = "cancel"
     reason: str
+    keyed: bool = False
 
 
 class Erase(Struct, frozen=True, tag=True):

@@ -17,6 +17,7 @@ from goalstate.goals.base import Goal, Steps
 from goalstate.goals.datasets import Answer, Prose
 from goalstate.goals.judging import judge, parse
 from goalstate.goals.problems import Problem, not_allowed, shorten
+from goalstate.limits import MAX_BYTES, MAX_DATASET_EVENTS
 from goalstate.values import too_large
 
 _KEPT_OF_OVERSIZED = 4096
@@ -105,6 +106,12 @@ def _step(draft: Draft, goal: GoalState, rules: Goal[Any], text: str) -> list[Pr
         return [evolve(problem, path=problem.path.removeprefix(prefix)) for problem in alone]
     [item] = getattr(alone, steps.field)
     key, recorded = steps.key and getattr(item, steps.key), rules.dump(item)
+    # Such a step can never be taken back, so one too many would doom all the others.
+    if not key and (so_far := goal.steps):
+        size = so_far.size + len(recorded) + len(_assembled(steps, []))
+        if so_far.count >= MAX_DATASET_EVENTS or size > MAX_BYTES:
+            limits = f"{MAX_DATASET_EVENTS} items or {MAX_BYTES >> 20} MiB"
+            return [Problem("too_large", "", f"the answer is full at {limits}; call finish()")]
     submitted = None if text.encode() == recorded else text
     step = e.StepAccepted(goal.declared.goal, key, Raw(recorded), submitted)
     result = None

@@ -122,6 +122,8 @@ def _fail(draft: Draft, action: a.Fail) -> None:
 def _cancel(draft: Draft, action: a.Cancel) -> None:
     if draft.is_open:
         draft.cancel(action.reason)
+    elif action.keyed and not draft.events:  # the key needs a commit, or a repeat could cancel
+        draft.emit(e.Noted("nothing_to_cancel"))
 
 
 def _erase(draft: Draft, action: a.Erase) -> None:

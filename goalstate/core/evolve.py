@@ -48,7 +48,9 @@ def _accepted(turn: TurnState, event: e.AnswerAccepted) -> TurnState:
 
 def _stepped(turn: TurnState, event: e.StepAccepted) -> TurnState:
     goal = _pending(turn, event.goal)
-    goal = replace(goal, steps=StepChain(event, goal.steps), problems=())
+    count, size = (goal.steps.count, goal.steps.size) if goal.steps else (0, 0)
+    steps = StepChain(event, goal.steps, count + 1, size + len(event.item) + len(","))
+    goal = replace(goal, steps=steps, problems=())
     return _with_goal(turn, goal, problems=(), stopped=False)
 
 
@@ -60,19 +62,20 @@ def _rejected(turn: TurnState, event: e.AnswerRejected) -> TurnState:
 
 
 def _replied(turn: TurnState, event: e.Replied) -> TurnState:
-    return _stopped(turn, reply=event.text, problems=())
+    return _stopped(turn, event.text, reply=event.text, problems=())
 
 
 def _reply_rejected(turn: TurnState, event: e.ReplyRejected) -> TurnState:
-    return _stopped(turn, problems=event.problems)
+    return _stopped(turn, event.text, problems=event.problems)
 
 
 def _replied_late(turn: TurnState, event: e.RepliedLate) -> TurnState:
-    return _stopped(turn, reply=event.text if turn.reply is None else turn.reply)
+    return _stopped(turn, event.text, reply=event.text if turn.reply is None else turn.reply)
 
 
-def _stopped(turn: TurnState, **changes: Any) -> TurnState:
-    return replace(turn, replies=turn.replies + 1, stopped=True, charged=False, **changes)
+def _stopped(turn: TurnState, text: str, **changes: Any) -> TurnState:
+    replies = turn.replies + 1
+    return replace(turn, replies=replies, last_words=text, stopped=True, charged=False, **changes)
 
 
 def _retry_spent(turn: TurnState, event: e.RetrySpent) -> TurnState:

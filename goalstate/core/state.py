@@ -15,6 +15,8 @@ class StepChain(Struct, frozen=True):
 
     step: StepAccepted
     earlier: "StepChain | None"
+    count: int
+    size: int  # in bytes, of all the items as a list
 
 
 class Failure(Struct, frozen=True, gc=False):
@@ -65,6 +67,7 @@ class TurnState(Struct, frozen=True, gc=False):
     failure: Failure | None = None
     reply: str | None = None
     replies: int = 0  # every one, also the rejected and the late
+    last_words: str = ""  # of the last one
     stopped: bool = False  # no answer came after the last reply
     charged: bool = False  # a rejection has spent a retry since the last reply
     problems: tuple[Problem, ...] = ()  # of a rejected reply, or of a call that named no goal

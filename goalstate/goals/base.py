@@ -150,6 +150,10 @@ def spec_of(goal: Goal[Any]) -> bytes:
         raise DeclarationError(f"{cls.__name__} cannot be recorded as JSON: {error}") from None
 
 
+def goal_types() -> Collection[str]:
+    return _CLASSES.keys()
+
+
 def goal_class(goal_type: str) -> type[Goal[Any]] | None:
     return _CLASSES.get(goal_type)
 

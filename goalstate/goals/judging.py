@@ -1,15 +1,17 @@
 """Judge the text of an answer: parse it, forgive what models cannot help, and check it."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import chain, islice
+from math import isfinite
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails, from_json, to_json
 
 from goalstate.goals.base import Context, Goal
-from goalstate.goals.problems import Problem, choices, shape_problem
+from goalstate.goals.datasets import Answer
+from goalstate.goals.problems import Problem, choices, path_text, shape_problem
 from goalstate.limits import MAX_BYTES, MAX_DEPTH, MAX_PROBLEMS
 from goalstate.values import encodable, too_deep, too_large
 
@@ -26,6 +28,11 @@ def judge(goal: Goal[Any], text: str, context: Context) -> BaseModel | list[Prob
     """The result of an answer that passes, or else all its problems."""
     answer, problems = parse(goal.answer_type, text)
     if isinstance(answer, BaseModel):
+        # JSON has no such numbers, so they would be recorded as null. Built-in answers refuse them.
+        if not isinstance(answer, Answer) and (
+            endless := _listed(_not_finite(answer.model_dump()))
+        ):
+            return endless
         problems = _listed(goal.check(answer, context))
         result: BaseModel | list[Problem] = problems or goal.normalize(answer)
         return result
@@ -54,6 +61,17 @@ def parse(model: type[ModelT], text: str) -> tuple[ModelT | object, list[Problem
         if not sum(_forgive(root, error) for error in errors):
             return root[0], [_explain(model, error) for error in errors[: MAX_PROBLEMS + 1]]
         text = to_json(root[0]).decode()
+
+
+def _not_finite(data: object, path: tuple[str | int, ...] = ()) -> Iterator[Problem]:
+    if isinstance(data, float) and not isfinite(data):
+        yield Problem("invalid_value", path_text(path), "must be a finite number")
+    elif isinstance(data, dict):
+        for key, item in data.items():
+            yield from _not_finite(item, (*path, str(key)))
+    elif isinstance(data, list | tuple | set | frozenset):
+        for index, item in enumerate(data):
+            yield from _not_finite(item, (*path, index))
 
 
 def _forgive(root: list[Any], error: ErrorDetails) -> bool:

@@ -31,6 +31,8 @@ class VersionConflictError(GoalstateError):
 class Transaction:
     """An open transaction, as the layers above see it."""
 
+    ended = True  # unless it is known to be under way still
+
     def __init__(self) -> None:
         self.committed = False
         self.rollbacks = 0  # of nested blocks; state that was read before one is in doubt
@@ -99,6 +101,9 @@ class Log(ABC):
 
     def read_last_turn(self, stream: str) -> list[Commit]:
         return [*starmap(Commit, self.query(_LAST_TURN, (stream, stream)))]
+
+    def read_turn(self, stream: str, turn: int) -> list[Commit]:
+        return self.commits("WHERE stream = ? AND turn = ? ORDER BY version", (stream, turn))
 
     def read_one(self, stream: str, version: int) -> Commit | None:
         return next(iter(self.commits("WHERE stream = ? AND version = ?", (stream, version))), None)

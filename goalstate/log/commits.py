@@ -114,7 +114,7 @@ def hash_of(commit: Commit) -> str:
         f"goalstate/{FORMAT}\n{c.prev}\n{c.stream}\n{c.version}\n{c.turn}\n{c.seq}\n{c.at}\n"
         f"{c.action}\n{c.actor or ''}\n{c.key or ''}\n{c.digest}\n{c.outcome}"
     )
-    return sha256(lines.encode()).hexdigest()
+    return sha256(lines.encode(errors="surrogatepass")).hexdigest()
 
 
 def key_digest(scope: str, key: str) -> str:

@@ -10,7 +10,14 @@ from typing import Any
 
 from msgspec.structs import astuple
 
-from goalstate.errors import BusyError, DamagedLogError, GoalstateError, NotFoundError, StorageError
+from goalstate.errors import (
+    BusyError,
+    DamagedLogError,
+    GoalstateError,
+    InputError,
+    NotFoundError,
+    StorageError,
+)
 from goalstate.log.base import ADD_COMMIT, ADD_LINK, REMOVE_LINK, VersionConflictError, check_format
 from goalstate.log.batching import Batcher, Write
 from goalstate.log.commits import Commit, Links
@@ -55,7 +62,9 @@ class SqliteLog(SessionLog[sqlite3.Connection]):
         connection.text_factory = lenient_text
         try:
             with self._translating():
-                yield from connection.execute(sql, parameters)
+                # Not `yield from`: an abandoned scan would close its cursor after the store.
+                for row in connection.execute(sql, parameters):  # noqa: UP028
+                    yield row
         finally:
             connection.text_factory = str
 
@@ -117,8 +126,12 @@ class SqliteLog(SessionLog[sqlite3.Connection]):
     def _open_pool(self, path: str) -> Pool:
         if path in (MEMORY, TEMPORARY):
             return PrivatePool(MEMORY if path == MEMORY else "", self._timeout)
-        file = Path(path).expanduser().resolve()
-        if file.is_dir():
+        try:
+            file = Path(path).expanduser().resolve()
+            is_folder = file.is_dir()
+        except (OSError, ValueError, RuntimeError) as error:
+            raise InputError(f"{path!r:.200} is not a usable path: {error!s:.100}") from None
+        if is_folder:
             raise StorageError(f"{path} is a folder, not a store")
         if self.read_only and not file.exists():
             raise NotFoundError(f"there is no store at {path}")
@@ -224,6 +237,8 @@ class SqliteLog(SessionLog[sqlite3.Connection]):
 def _rows(connection: sqlite3.Connection, sql: str, parameters: Sequence[object]) -> list[Any]:
     try:
         return connection.execute(sql, parameters).fetchall()
+    except UnicodeDecodeError:  # SQLite's own message quotes the damaged bytes
+        raise DamagedLogError("the database's schema is damaged") from None
     except sqlite3.OperationalError as error:
         if "UTF-8" not in str(error):
             raise

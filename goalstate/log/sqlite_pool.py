@@ -9,7 +9,7 @@ from threading import Lock
 from typing import Protocol
 from weakref import WeakSet
 
-from goalstate.errors import BusyError, StorageError
+from goalstate.errors import BusyError, DamagedLogError, StorageError
 
 _FORK_WAIT_MS = 5_000
 _SETTINGS = """
@@ -31,8 +31,10 @@ def _connect(uri: str, timeout: float) -> sqlite3.Connection:
     )
     try:
         connection.executescript(_SETTINGS)
-    except BaseException:
+    except BaseException as error:
         connection.close()
+        if isinstance(error, UnicodeDecodeError):  # SQLite's own message quotes the damaged bytes
+            raise DamagedLogError("the database's schema is damaged") from None
         raise
     return connection
 
@@ -42,11 +44,14 @@ class PrivatePool:
 
     def __init__(self, uri: str, timeout: float) -> None:
         self._timeout = timeout
+        self._closed = False
         self._connection = _connect(uri, timeout)
         self._free: SimpleQueue[sqlite3.Connection] = SimpleQueue()
         self._free.put(self._connection)
 
     def take(self) -> sqlite3.Connection:
+        if self._closed:
+            raise StorageError("the store is closed")
         try:
             return self._free.get(timeout=self._timeout)
         except Empty:
@@ -56,6 +61,7 @@ class PrivatePool:
         self._free.put(connection)
 
     def close(self) -> None:
+        self._closed = True
         self._connection.close()
 
 

@@ -4,6 +4,7 @@
     dataset:ID       0               turn     a goal on the dataset was declared
     dataset:ID       the change's    version  a goal changed the dataset
     collection:ID    the change's    version  a goal filed events in the collection
+    reviews:ID       0               version  a reviewer ruled on the dataset
     open             0               turn     the turn is open; removed when it ends
     failed           the time        turn     the turn failed
     cancelled        the time        turn     the turn was cancelled
@@ -18,10 +19,11 @@ from itertools import groupby
 from operator import attrgetter
 
 from goalstate.core import events as e
+from goalstate.errors import DamagedLogError
 from goalstate.log.base import ADD_LINK, Log
-from goalstate.log.commits import Commit, Link, Links, Outcome, read_outcome
+from goalstate.log.commits import Commit, Link, Links, Outcome, hash_of, read_outcome
 
-DATASET, COLLECTION = "dataset:", "collection:"
+DATASET, COLLECTION, REVIEWS = "dataset:", "collection:", "reviews:"
 OPEN, FAILED, CANCELLED, EFFECT = "open", "failed", "cancelled", "effect"
 _TURN_ENDINGS = {e.TurnCompleted: None, e.TurnFailed: FAILED, e.TurnCancelled: CANCELLED}
 _EFFECT_ENDINGS = {e.EffectSucceeded, e.EffectRefused, e.EffectAbandoned}
@@ -48,6 +50,8 @@ def links_of(commit: Commit, outcome: Outcome) -> Links:
             added.append((EFFECT, event.goal, stream, turn))
         elif kind in _EFFECT_ENDINGS and isinstance(event, e.GoalFact):
             removed.append((EFFECT, event.goal, stream, turn))
+        elif type(event) is e.LabelReviewed:
+            added.append((REVIEWS + event.dataset, 0, stream, commit.version))
     for change in outcome.changes:
         added.append((DATASET + change.dataset, change.stamp, stream, commit.version))
         if change.collection is not None:
@@ -66,6 +70,8 @@ def standing_links(commits: Iterable[Commit]) -> set[Link]:
     """The rows that one stream's commits leave in the index."""
     standing: set[Link] = set()
     for commit in commits:
+        if hash_of(commit) != commit.hash:
+            raise DamagedLogError(f"{commit.place} does not match its hash; nothing was rebuilt")
         apply_links(standing, links_of(commit, read_outcome(commit)))
     return standing
 

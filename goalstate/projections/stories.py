@@ -22,7 +22,9 @@ class GoalStory:
     turn: int
     state: GoalState
     entries: list[Entry]  # the goal's own, from its declaration on
+    turn_entries: list[Entry]
     thread_entries: list[Entry]
+    tool_entries: list[Entry]  # the thread's, by ordinal
     change: Change | None  # what it did to its dataset
 
     @property
@@ -65,11 +67,17 @@ def stories_of(commits: Sequence[Commit], *, erased: bool = False) -> list[GoalS
     thread = fold(ThreadState(commits[0].stream, erased=erased), records_of(commits))
     entries = list(entries_of(commits))
     own: dict[tuple[int, int | None], list[Entry]] = defaultdict(list)
+    by_turn: dict[int, list[Entry]] = defaultdict(list)
     for entry in entries:
         own[entry.turn, entry.goal].append(entry)
+        by_turn[entry.turn].append(entry)
+    tools = [entry for entry in entries if type(entry.event) is e.ToolCalled]
     changes = {(c.turn, change.goal): change for c in commits for change in read_outcome(c).changes}
     return [
-        GoalStory(thread, number, goal, own[number, index], entries, changes.get((number, index)))
+        GoalStory(
+            thread, number, goal, own[number, index], by_turn[number], entries, tools,
+            changes.get((number, index)),
+        )
         for number, turn in thread.turns.items()
         for index, goal in enumerate(turn.goals)
-    ]
+    ]  # fmt: skip

@@ -10,10 +10,11 @@ from goalstate.core import events as e
 from goalstate.core.evolve import evolve
 from goalstate.core.lifecycle import GoalStatus, IllegalEventError, TurnStatus
 from goalstate.core.state import NO_TURN, ThreadState, TurnState
-from goalstate.errors import DamagedLogError, InputError, NotFoundError
+from goalstate.errors import DamagedLogError, GoalstateError, InputError, NotFoundError
 from goalstate.log.base import Log
 from goalstate.log.commits import Commit, is_thread, place, read_events
-from goalstate.times import to_datetime, to_nanoseconds
+from goalstate.times import to_datetime, to_moment
+from goalstate.values import check_id
 
 Record = tuple[Commit, Sequence[e.Event]]
 _FEW_LINKS = 500
@@ -93,7 +94,7 @@ def load(log: Log, thread_id: str, *, whole: bool = False) -> ThreadState:
     else:
         start = ThreadState(thread_id, version=commits[0].version - 1, hash=commits[0].prev)
     state = fold(start, records_of(commits))
-    if commits and not state.turns and is_thread(thread_id):
+    if commits and state.last_turn not in state.turns and is_thread(thread_id):
         raise DamagedLogError(f"{commits[0].place}: it opens no turn")
     return state
 
@@ -107,13 +108,25 @@ def catch_up(log: Log, state: ThreadState) -> ThreadState:
     return load(log, state.thread_id, whole=len(state.turns) > 1)
 
 
+def load_through(log: Log, last: Commit, known: ThreadState | None) -> ThreadState:
+    """The thread just after one of its commits. `known` may be an earlier state, to start from."""
+    between = "WHERE stream = ? AND version BETWEEN ? AND ? ORDER BY version"
+    if known and known.thread_id == last.stream:
+        commits = log.commits(between, (last.stream, known.version, last.version))
+        if commits and commits[0].hash == known.hash:
+            return fold(known, records_of(commits[1:]))
+    commits = log.commits(between, (last.stream, 1, last.version))
+    return fold(ThreadState(last.stream), records_of(commits))
+
+
 def load_past(log: Log, thread_id: str, at: int | datetime | str) -> ThreadState:
     """The thread as of an entry's number, or of a moment."""
     records = list(records_of(log.read(thread_id)))
     now = existing(fold(ThreadState(thread_id), records))
     if type(at) is not int:
-        moment = to_nanoseconds(at)
-        at = next((commit.seq - 1 for commit, _ in records if commit.at > moment), now.entries)
+        moment = to_moment(at)
+        ends = (c.seq + len(events) - 1 for c, events in records if c.at <= moment)
+        at = max(ends, default=0)
         if not at:
             raise NotFoundError(f"thread {thread_id} had not started by then")
     elif not 1 <= at <= now.entries:
@@ -143,9 +156,11 @@ def list_threads(
     log: Log, status: TurnStatus | None, limit: int, before: str | None
 ) -> list[ThreadSummary]:
     """Newest first. `before` is the last thread of the page before."""
+    if type(limit) is not int or not 0 < limit < 2**31:
+        raise InputError(f"limit must be a whole number from 1 to {2**31 - 1}")
     position = 2**63 - 1
     if before is not None:
-        if (first := log.read_one(before, 1)) is None:
+        if (first := log.read_one(check_id("before", before), 1)) is None:
             raise NotFoundError(f"there is no thread {before}")
         position = first.position
     sql = (
@@ -162,10 +177,11 @@ def list_threads(
 
 
 def summarize(log: Log, thread_id: str, started_at: int, started_by: str | None) -> ThreadSummary:
-    row = partial(ThreadSummary, thread_id, to_datetime(started_at), started_by)
+    is_time = type(started_at) is int
+    row = partial(ThreadSummary, thread_id, to_datetime(started_at if is_time else 0), started_by)
     try:
-        state = load(log, thread_id)
-    except DamagedLogError as error:  # it must not hide the rest of the page
+        state = existing(load(log, thread_id))
+    except (GoalstateError, TypeError) as error:  # a damaged thread must not hide the rest
         return row(TurnStatus.FAILED, damage=str(error))
     turn = state.turn
     goals = [

@@ -12,22 +12,24 @@ from goalstate.core.events import ABSENT, Origin, ThreadStarted
 from goalstate.core.lifecycle import TurnStatus
 from goalstate.core.state import ThreadState
 from goalstate.errors import ConflictError, InputError
+from goalstate.goals.base import goal_types
 from goalstate.goals.problems import choices
 from goalstate.log.base import Log
 from goalstate.log.commits import is_thread
 from goalstate.log.opening import Location, open_log
 from goalstate.projections import links
 from goalstate.projections.datasets import Collection, Dataset, read_collection, read_dataset
-from goalstate.projections.threads import ThreadSummary, existing, list_threads, load, load_past
+from goalstate.projections.threads import ThreadSummary, list_threads, load_past
 from goalstate.store.cursor import ThreadCursor
 from goalstate.store.effects import EffectHandler
 from goalstate.store.opening_turns import Deadline, Goals, open_turn
 from goalstate.store.thread import AgentThread
 from goalstate.store.writer import Writer
-from goalstate.times import system_clock, to_nanoseconds
+from goalstate.times import system_clock, to_moment, to_nanoseconds
 from goalstate.values import check_id, json_bytes
 
 Moment = datetime | str | int
+_LONGEST_TIMEOUT = 86_400
 _PLAIN_START = ThreadStarted()
 
 
@@ -42,9 +44,11 @@ class StoreBase:
         timeout: float = 30,
     ) -> None:
         """`timeout` is how many seconds a write waits for a lock."""
-        for goal_type, handler in (effects or {}).items():
-            if not isinstance(goal_type, str) or not callable(handler):
-                raise InputError("effects maps a goal_type, as a string, to a function")
+        _check_effects(effects or {})
+        if not isinstance(timeout, int | float) or not 0 <= timeout <= _LONGEST_TIMEOUT:
+            raise InputError(f"timeout must be from 0 to {_LONGEST_TIMEOUT} seconds")
+        if clock is not None and not callable(clock):
+            raise InputError("clock must be a function that returns the time")
         if not isinstance(location, Log):
             location = open_log(location, read_only=read_only, timeout=timeout)
         self.log = location
@@ -87,7 +91,13 @@ class StoreBase:
         if metadata is not None or source is not None:
             started = ThreadStarted(_object("metadata", metadata), _object("source", source))
         action = open_turn(
-            message, goals, retry_budget, deadline, writer.effect_types, started, Origin(origin)
+            message,
+            goals,
+            retry_budget,
+            deadline,
+            writer.effect_types,
+            started,
+            origin if type(origin) is Origin else _origin(origin),
         )
         written = writer.write(ThreadState(self.thread_id_for(thread_id)), action, actor, key)
         thread = AgentThread(ThreadCursor(writer, written.state))
@@ -107,7 +117,7 @@ class StoreBase:
     def thread(self, thread_id: str, at: Moment | None = None) -> AgentThread:
         """The thread now or, read-only, as of an entry's number or a moment."""
         if at is None:
-            state = existing(load(self.log, check_id("thread_id", thread_id)))
+            state = self.writer.load(check_id("thread_id", thread_id))
             return AgentThread(ThreadCursor(self.writer, state))
         state = load_past(self.log, check_id("thread_id", thread_id), at)
         return AgentThread(ThreadCursor(self.writer, state, is_past=True))
@@ -137,13 +147,31 @@ class StoreBase:
 
 
 def moment(at: Moment | None) -> int | None:
-    return None if at is None else to_nanoseconds(at)
+    return None if at is None else to_moment(at)
 
 
 def turn_status(given: str | None) -> TurnStatus | None:
     if given is not None and given not in list(TurnStatus):
         raise InputError(f"status: no turn is {given!r}. {choices(str(given), list(TurnStatus))}")
     return None if given is None else TurnStatus(given)
+
+
+def _origin(given: str) -> Origin:
+    if given not in list(Origin):
+        raise InputError(f"origin: {choices(str(given), list(Origin))}")
+    return Origin(given)
+
+
+def _check_effects(effects: object) -> None:
+    if not isinstance(effects, Mapping) or not all(map(callable, effects.values())):
+        raise InputError("effects maps a goal_type, as a string, to a function")
+    # A mistyped type would let its goals be achieved with no effect at all.
+    for goal_type in effects.keys() - goal_types():
+        raise InputError(
+            f"effects: no goal class has the type {goal_type!r}; import it before opening the "
+            f"store. Goals defined in files have the type 'defined'. "
+            + choices(str(goal_type), goal_types())
+        )
 
 
 def _object(field: str, value: Mapping[str, Any] | None) -> Raw:

@@ -1,4 +1,11 @@
-"""What the handles of one thread share: its state as last seen, and the way to write to it."""
+"""What the handles of one thread share: its state as last seen, and the way to write to it.
+
+Many threads may use one cursor. What is known to be committed only moves forwards. What was seen
+inside a transaction is kept apart, and shown only inside it, until it commits.
+"""
+
+from threading import Lock
+from typing import NamedTuple
 
 from goalstate.core.actions import Action
 from goalstate.core.state import ThreadState, TurnState
@@ -9,29 +16,44 @@ from goalstate.projections.threads import catch_up, existing, load
 from goalstate.store.writer import Writer, Written
 
 
+class _Provisional(NamedTuple):
+    state: ThreadState
+    transaction: Transaction
+    rollbacks: int
+
+    @property
+    def stands(self) -> bool:
+        return self.transaction.rollbacks == self.rollbacks
+
+
 class ThreadCursor:
-    __slots__ = ("_rollbacks", "_state", "_transaction", "is_past", "thread_id", "writer")
+    __slots__ = ("_committed", "_lock", "_provisional", "is_past", "thread_id", "writer")
 
     def __init__(self, writer: Writer, state: ThreadState, *, is_past: bool = False) -> None:
         self.writer = writer
         self.thread_id = state.thread_id
         self.is_past = is_past
-        self._keep(state)
+        self._lock = Lock()
+        seen_in = None if is_past else writer.log.open_transaction()
+        self._committed = None if seen_in else state
+        self._provisional = _Provisional(state, seen_in, seen_in.rollbacks) if seen_in else None
 
     @property
     def state(self) -> ThreadState:
         """Never one that was rolled back."""
-        if self._transaction is not None and self.peek() is None:
-            self.refresh()
-        return self._state
+        return self.peek() or self.refresh()
 
     def peek(self) -> ThreadState | None:
-        """The state, with no I/O. None if it was rolled back, or is of another's transaction."""
-        state, seen_in = self._state, self._transaction
-        if seen_in is None:
-            return state
-        holds = seen_in.committed or seen_in is self.writer.log.open_transaction()
-        return state if holds and seen_in.rollbacks == self._rollbacks else None
+        """The state, or None if only the log can tell."""
+        seen = self._provisional
+        if seen is None:
+            return self._committed
+        if seen.transaction.committed and seen.stands:
+            return _later(self._committed, seen.state)
+        here = self.writer.log.open_transaction()
+        if here is seen.transaction:
+            return seen.state if seen.stands else None
+        return None if here or seen.transaction.ended else self._committed
 
     def whole(self) -> ThreadState:
         """The state with every turn loaded."""
@@ -46,29 +68,49 @@ class ThreadCursor:
             raise NotFoundError(f"thread {self.thread_id} has no turn {number}")
         return turn
 
-    def refresh(self) -> None:
+    def refresh(self) -> ThreadState:
+        seen = self._provisional
+        state = self.peek() or (seen.state if seen else self._committed)
+        assert state
         if not self.is_past:
-            self._keep(existing(catch_up(self.writer.log, self._state)))
+            self._keep(state := existing(catch_up(self.writer.log, state)))
+        return state
 
-    def history(self) -> list[Entry]:
-        """Up to the state that the handles show."""
-        last = self.state.entries
-        entries = entries_of(self.writer.log.read(self.thread_id))
-        return [entry for entry in entries if entry.seq <= last]
+    def history(self, turn: int | None = None) -> list[Entry]:
+        """Of the thread or of one turn, up to the state that the handles show."""
+        last, log = self.state.entries, self.writer.log
+        commits = log.read(self.thread_id) if turn is None else log.read_turn(self.thread_id, turn)
+        return [entry for entry in entries_of(commits) if entry.seq <= last]
 
     def write(self, action: Action, actor: str | None = None, key: str | None = None) -> Written:
         if self.is_past:
             raise InputError("this is a thread's past, which is read-only")
-        if number := getattr(action, "turn", None):
-            self.turn(number)
-        written = self.writer.write(self.state, action, actor, key)
+        state, number = self.state, getattr(action, "turn", None)
+        written = self.writer.write(
+            self.whole() if number and number not in state.turns else state, action, actor, key
+        )
         if written.repeated:
             self.refresh()
-        elif written.state.version >= self._state.version:  # another thread may have got further
+        else:
             self._keep(written.state)
         return written
 
     def _keep(self, state: ThreadState) -> None:
-        transaction: Transaction | None = self.writer.log.open_transaction()
-        self._state, self._transaction = state, transaction
-        self._rollbacks = transaction.rollbacks if transaction else 0
+        here = self.writer.log.open_transaction()
+        with self._lock:
+            seen = self._provisional
+            if seen and seen.stands:
+                if seen.transaction.committed:
+                    self._committed = _later(self._committed, seen.state)
+                elif seen.transaction is here:
+                    state = _later(seen.state, state)
+            if here:
+                self._provisional = _Provisional(state, here, here.rollbacks)
+            else:
+                self._committed = _later(self._committed, state)
+                if seen and seen.transaction.ended:
+                    self._provisional = None
+
+
+def _later(known: ThreadState | None, seen: ThreadState) -> ThreadState:
+    return known if known and known.version > seen.version else seen

@@ -1,9 +1,11 @@
 """Run effect handlers, after the accepted answer is on disk, and record how they end."""
 
+import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from functools import partial
-from inspect import isawaitable
+from inspect import isasyncgen, isawaitable, isgenerator
 from typing import Any, TypeAlias
 
 from attrs import frozen
@@ -12,7 +14,7 @@ from goalstate.core import events as e
 from goalstate.core.actions import SettleEffect
 from goalstate.core.state import GoalState
 from goalstate.core.verdicts import ATTEMPTS, Verdict, acceptance, rejection, verdicts_of
-from goalstate.errors import EffectRefusedError, InputError
+from goalstate.errors import EffectRefusedError, InputError, NotFoundError, StorageError
 from goalstate.goals.base import Goal, load_result
 from goalstate.goals.problems import Problem, shorten
 from goalstate.projections.threads import fold, records_of
@@ -57,23 +59,30 @@ def settled_verdicts(cursor: ThreadCursor, written: Written) -> list[Verdict]:
     verdicts = verdicts_of(written.events, turn)
     if e.EffectRequested not in map(type, written.events):
         return verdicts
-    settle_effects(cursor, written.turn)
-    attempt = -1
-    for event in written.events:
-        attempt += isinstance(event, ATTEMPTS)
-        if isinstance(event, e.EffectRequested):
-            settled = _handler_verdict(cursor, written, event.goal)
-            verdicts[attempt] = verdicts[attempt] if settled is None else settled
+    with _leaving_unsettled(cursor):
+        settle_effects(cursor, written.turn)
+        attempt = -1
+        for event in written.events:
+            attempt += isinstance(event, ATTEMPTS)
+            if isinstance(event, e.EffectRequested):
+                settled = _handler_verdict(cursor, written, event.goal)
+                verdicts[attempt] = verdicts[attempt] if settled is None else settled
     return verdicts
+
+
+@contextmanager
+def _leaving_unsettled(cursor: ThreadCursor) -> Iterator[None]:
+    """The answer is on disk, so a storage error from here on must not pass for a failed write."""
+    try:
+        yield
+    except StorageError as error:
+        message = "an effect of thread %s is left for run() or recover() to finish: %s"
+        logging.getLogger("goalstate").warning(message, cursor.thread_id, error)
 
 
 def _after_commit(cursor: ThreadCursor, number: int) -> None:
     # A nested block may have rolled the answer back, and even its turn or its thread.
-    found = cursor.writer.log.query(
-        "SELECT 1 FROM goalstate_commits WHERE stream = ? AND turn = ? LIMIT 1",
-        (cursor.thread_id, number),
-    )
-    if found:
+    with _leaving_unsettled(cursor), suppress(NotFoundError):
         settle_effects(cursor, number)
 
 
@@ -92,6 +101,8 @@ def _run(
     if isawaitable(returned):  # it has not run, so it must not count as a success
         getattr(returned, "close", lambda: None)()
         raise InputError("this effect handler is async; give it to an AsyncStore")
+    if isgenerator(returned) or isasyncgen(returned):
+        raise InputError("an effect handler must not be a generator, whose body would never run")
     return settled("succeeded")
 
 

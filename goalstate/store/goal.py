@@ -1,6 +1,6 @@
 """The handle of one goal."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from datetime import datetime
 from typing import Any, Generic, TypeVar
 
@@ -97,13 +97,11 @@ class GoalHandle(Generic[ResultT]):
 
     @property
     def attempts(self) -> list[Attempt]:
-        own = (self.turn_number, self.index)
-        return attempts_of(
-            [each for each in self._cursor.history() if (each.turn, each.goal) == own]
-        )
+        entries = self._cursor.history(self.turn_number)
+        return attempts_of([entry for entry in entries if entry.goal == self.index])
 
     def why(self) -> Why:
-        """Its declaration, result, evidence and rejected attempts, with the chain checked."""
+        """Its declaration, result, evidence and rejections as they stand now, checked."""
         turns = self._cursor.whole().turns
         before = sum(len(turn.goals) for number, turn in turns.items() if number < self.turn_number)
         return explain_goal(self._cursor.writer.log, self._cursor.thread_id, before + self.index)
@@ -169,7 +167,7 @@ class GoalHandle(Generic[ResultT]):
 
 def _given(**optional: Any) -> dict[str, Any]:
     return {
-        name: value
+        name: list(value) if isinstance(value, Iterator) else value
         for name, value in optional.items()
         if value is not None and (type(value) is not tuple or value)
     }

@@ -99,7 +99,10 @@ class AgentThread:
             if isinstance(which, str):
                 if declared.name == which:
                     return goal
-            elif declared.goal_type == which.goal_type and spec in (None, bytes(declared.spec)):
+            elif declared.goal_type == getattr(which, "goal_type", None) and spec in (
+                None,
+                bytes(declared.spec),
+            ):
                 return goal
         raise NotFoundError(f"thread {self.thread_id} has no goal {which!r}")
 
@@ -136,8 +139,8 @@ class AgentThread:
         return self
 
     def cancel(self, reason: str, *, actor: str | None = None, key: str | None = None) -> Self:
-        """Cancel the open turn. With none, nothing is recorded."""
-        self._cursor.write(Cancel(check_text("reason", reason)), actor, key)
+        """Cancel the open turn. With none, nothing changes."""
+        self._cursor.write(Cancel(check_text("reason", reason), keyed=key is not None), actor, key)
         return self
 
     def run(self, agent: object = None, *, actor: str | None = None) -> Self:

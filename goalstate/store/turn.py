@@ -13,6 +13,7 @@ from goalstate.core.events import ToolCalled
 from goalstate.core.lifecycle import TurnStatus
 from goalstate.core.state import TurnState
 from goalstate.core.verdicts import Verdict, turn_feedback
+from goalstate.errors import InputError
 from goalstate.projections.history import Entry
 from goalstate.store.cursor import ThreadCursor
 from goalstate.store.effects import settle_effects, settled_verdicts
@@ -110,7 +111,10 @@ class TurnHandle:
         key: str | None = None,
     ) -> list[Verdict]:
         """All the calls of one model reply. Together they spend at most one retry."""
-        made = tuple(Call(encodable(str(name)), answer_text(given)) for name, given in calls)
+        pairs = list(calls) if isinstance(calls, Iterable) else [calls]
+        if not all(isinstance(pair, tuple | list) and len(pair) == 2 for pair in pairs):
+            raise InputError("call_many takes pairs of a tool's name and its arguments")
+        made = tuple(Call(encodable(str(name)), answer_text(given)) for name, given in pairs)
         return settled_verdicts(self._cursor, self._write(Submit(self.number, made), actor, key))
 
     def record_tool(

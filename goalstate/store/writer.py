@@ -8,23 +8,29 @@ from collections.abc import Callable, Mapping, Sequence
 from hashlib import sha256
 from typing import TYPE_CHECKING
 
+import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
 from goalstate.core.actions import Action, OpenTurn
 from goalstate.core.changes import stamp_changes
 from goalstate.core.decide import decide
-from goalstate.core.events import Event
+from goalstate.core.draft import Draft
+from goalstate.core.events import AnswerAccepted, AnswerRejected, Event
 from goalstate.core.state import ThreadState
 from goalstate.errors import ConflictError, GoalstateError
 from goalstate.log.base import Log, VersionConflictError
 from goalstate.log.commits import Commit, encode, key_digest, read_body, seal
 from goalstate.projections.links import DATASET, links_of
-from goalstate.projections.threads import catch_up, existing, fold, load, records_of
+from goalstate.projections.threads import catch_up, existing, fold, load, load_through
 from goalstate.values import check_id
 
 if TYPE_CHECKING:
     from goalstate.store.effects import EffectHandler
+
+_TRIES = 4
+_LONG_THREAD = 16  # commits
+_REMEMBERED = 32  # threads
 
 
 class Written(Struct, frozen=True):
@@ -44,44 +50,69 @@ class Writer:
         self.clock = clock
         self.effects = dict(effects)
         self.effect_types = frozenset(map(str, effects))
+        self._recent: dict[str, ThreadState] = {}
+        self._last_repeat: ThreadState | None = None
 
     def write(
         self, state: ThreadState, action: Action, actor: str | None = None, key: str | None = None
     ) -> Written:
-        log, request = self.log, None
+        request = None
         if actor is not None:
             actor = check_id("actor", actor)
         if key is not None:
             starts = isinstance(action, OpenTurn) and action.start
             key = key_digest("" if starts else state.thread_id, check_id("key", key))
             request = _request_digest(action)
-        while True:
+        written = self._try(state, action, actor, key, request)
+        while written is None:
+            # Quicker writers keep getting there first. On SQLite, a transaction holds them off.
+            with self.log.transaction():
+                written = self._try(self._current(state, action), action, actor, key, request)
+        return written
+
+    def load(self, thread_id: str) -> ThreadState:
+        """The thread now. A long one is remembered, so that a handle for each write stays cheap."""
+        known = self._recent.get(thread_id)
+        state = existing(catch_up(self.log, known) if known else load(self.log, thread_id))
+        if state.version > _LONG_THREAD:
+            self._recent = dict([*self._recent.items(), (thread_id, state)][-_REMEMBERED:])
+        return state
+
+    def _try(
+        self,
+        state: ThreadState,
+        action: Action,
+        actor: str | None,
+        key: str | None,
+        request: str | None,
+    ) -> Written | None:
+        log, draft = self.log, None
+        for _ in range(_TRIES):
             if key and (first := log.read_keyed(key)):
                 return self._repeat(first, request)
-            now = self.clock()
             try:
-                draft = decide(state, action, now)
+                draft = draft or decide(state, action, self.clock())
                 if events := draft.events:
                     stamp_changes(events, self._highest_stamp)
                     head = (state.version, state.entries, state.hash)
                     commit, outcome = seal(
-                        state.thread_id, head, draft.number, now, action.name, events,
+                        state.thread_id, head, draft.number, draft.now, action.name, events,
                         actor, key, request,
                     )  # fmt: skip
                     log.append(commit, links_of(commit, outcome))
-                    return Written(
-                        fold(state, [(commit, events)], draft.turn), draft.number, events
-                    )
+                    after = fold(state, [(commit, events)], draft.turn)
+                    return Written(after, draft.number, events)
                 refusal = None
             except (ConflictError, VersionConflictError) as error:
                 refusal = error
             fresh = self._current(state, action)
             if fresh.hash != state.hash or (key and log.read_keyed(key)):
-                state = fresh
+                state, draft = fresh, draft if draft and _still_holds(draft, fresh) else None
             elif refusal:
                 raise _unresolved(refusal)
             else:
-                return Written(fresh, draft.number, ())
+                return Written(fresh, getattr(action, "turn", fresh.last_turn), ())
+        return None
 
     def _current(self, state: ThreadState, action: Action) -> ThreadState:
         fresh = catch_up(self.log, state)
@@ -95,10 +126,9 @@ class Writer:
         body = read_body(first)
         if body.request != request:
             raise ConflictError(f"this key was already used for a different write ({first.place})")
-        commits = self.log.read(first.stream)[: first.version]
-        return Written(
-            fold(ThreadState(first.stream), records_of(commits)), first.turn, body.events, True
-        )
+        # A worker that starts again repeats its writes in order, so each builds on the last.
+        self._last_repeat = state = load_through(self.log, first, self._last_repeat)
+        return Written(state, first.turn, body.events, repeated=True)
 
     def _highest_stamp(self, dataset_id: str) -> int:
         return self.log.highest_stamp(DATASET + dataset_id)
@@ -107,7 +137,16 @@ class Writer:
 def _request_digest(action: Action) -> str:
     if isinstance(action, OpenTurn):  # the handlers belong to the process, not to the request
         action = replace(action, effects=frozenset())
-    return sha256(encode(action)).hexdigest()
+    in_key_order = msgspec.json.encode(msgspec.json.decode(encode(action)), order="sorted")
+    return sha256(in_key_order).hexdigest()
+
+
+def _still_holds(draft: Draft, fresh: ThreadState) -> bool:
+    """Whether an acceptance can stand, as nothing but tool calls and notes came between."""
+    before = draft.thread.turns.get(draft.number)
+    kinds = set(map(type, draft.events))
+    accepted = AnswerAccepted in kinds and AnswerRejected not in kinds
+    return accepted and fresh.turns.get(draft.number) is before
 
 
 def _unresolved(refusal: GoalstateError) -> GoalstateError:
