@@ -7,7 +7,7 @@ import subprocess
 import sys
 import threading
 import time
-from contextlib import closing, suppress
+from contextlib import AsyncExitStack, closing, suppress
 from datetime import timedelta
 
 import pytest
@@ -15,6 +15,7 @@ import pytest
 from goalstate import (
     AgentThread,
     AsyncStore,
+    BusyError,
     ConflictError,
     EffectRefusedError,
     GoalHandle,
@@ -99,7 +100,8 @@ def test_every_name_is_mirrored_with_its_parameters(sync, mirror, left_out):
     assert public(sync) - public(mirror) == left_out
     for name in public(sync) - left_out:
         if inspect.isfunction(getattr(sync, name)):
-            assert parameters(getattr(mirror, name)) == parameters(getattr(sync, name)), name
+            shared = [p for p in parameters(getattr(mirror, name)) if p[0] != "earlier_turns"]
+            assert shared == parameters(getattr(sync, name)), name
     assert parameters(AsyncStore) == parameters(Store)
 
 
@@ -378,6 +380,43 @@ async def test_a_nested_block_rolls_back_alone_and_takes_no_other_tasks_write(as
         await task
     assert [turn.reply_text for turn in thread.turns] == ["Kept"]
     assert [each.thread_id for each in await astore.threads()] == ["sibling", "t"]
+
+
+@pytest.mark.parametrize("depth", [1, 2])
+@on_a_loop
+async def test_awaiting_an_outer_blocks_task_in_a_nested_block_is_an_error(opening, depth):
+    astore, inside = opening(timeout=0.2), asyncio.Event()
+
+    async def outer_task():
+        await inside.wait()
+        await astore.start("Hello", thread_id="refused")
+
+    async with astore.transaction(), AsyncExitStack() as nested:
+        task = asyncio.create_task(outer_task())
+        for _ in range(depth):
+            await nested.enter_async_context(astore.transaction())
+        inside.set()
+        with pytest.raises(BusyError, match="do not await a task that was started outside"):
+            await task
+        await astore.start("Hello", thread_id="kept")
+    assert [each.thread_id for each in await astore.threads()] == ["kept"]
+
+
+@on_a_loop
+async def test_the_open_turn_can_be_worked_without_reading_earlier_ones(astore, store, tamper):
+    made = triaged(store).send_text(goals=[triage()])
+    tamper("UPDATE goalstate_commits SET body = '{' WHERE turn = 1")  # reading it would raise
+    thread = await astore.thread(made.thread_id, earlier_turns=False)
+    turn = thread.turn
+    await thread.run(lambda turn: turn.goals[0].submit(decisions("b")))
+    await thread.send_text("More")
+    assert (turn.number, turn.goals[0].status, thread.turn.number) == (2, "achieved", 3)
+    with pytest.raises(InputError, match="earlier_turns=False"):
+        _ = thread.turns
+    # Also where there are none, or the mistake would show only once a thread had grown.
+    short = await astore.thread(triaged(store).thread_id, earlier_turns=False)
+    with pytest.raises(InputError, match="earlier_turns=False"):
+        _ = short.goals
 
 
 @on_a_loop

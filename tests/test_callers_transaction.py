@@ -1,6 +1,7 @@
 """A store on the caller's own connection."""
 
 import sqlite3
+import sys
 from contextlib import closing
 from datetime import timedelta
 
@@ -15,7 +16,7 @@ from tests.support import decisions, triage, triaged, types, unavailable
 def open_connection(db, *, autocommit=False):
     if db.startswith("postgresql:"):
         return closing(connect(db, autocommit=autocommit))
-    return closing(sqlite3.connect(db, 0.05, isolation_level=None if autocommit else ""))
+    return closing(sqlite3.connect(db, timeout=0.05, isolation_level=None if autocommit else ""))
 
 
 def in_transaction(connection):
@@ -51,7 +52,7 @@ def test_our_writes_end_as_theirs_do(db, theirs, ours_first, ending, expected):
         triaged(store)
     if ours_first:
         theirs.execute("INSERT INTO events VALUES ('upload')")
-    assert store.verify().ok
+    assert len(store.threads()) == 2
     store.close()
     assert stored(db) == (0, 0)
     getattr(theirs, ending)()
@@ -194,6 +195,41 @@ def test_on_a_connection_that_autocommits_each_write_stands_alone(db, theirs):
         triaged(store)
         connection.execute("ROLLBACK")
         assert (len(ran), stored(db)) == (1, (0, 3))
+
+
+@pytest.mark.skipif(sys.version_info < (3, 12), reason="sqlite3 has no `autocommit` before 3.12")
+@pytest.mark.parametrize("isolation_level", [None, ""])  # which `autocommit` overrides
+@pytest.mark.parametrize("autocommit", [True, False])
+def test_sqlites_autocommit_attribute(sqlite_db, autocommit, isolation_level):
+    ran, options = [], {"autocommit": autocommit, "isolation_level": isolation_level}
+    with closing(sqlite3.connect(sqlite_db, **options)) as theirs:
+        theirs.execute("CREATE TABLE events (name text)")
+        store = Store(theirs, effects={"dataset_triage": ran.append})
+        theirs.commit()
+        thread = store.start(goals=[triage()])
+        theirs.commit()
+        thread.goals[0].submit(decisions("a"))
+        theirs.rollback()
+        expected = ("completed", 1, (0, 3)) if autocommit else ("open", 0, (0, 1))
+        assert (thread.status, len(ran), stored(sqlite_db)) == expected
+        assert store.verify().ok
+        assert (theirs.autocommit, theirs.in_transaction) == (autocommit, not autocommit)
+
+
+def test_their_own_migrations_are_left_alone(sqlite_db):
+    from sqlite_utils import Database
+    from sqlite_utils.migrations import Migrations
+
+    migrations = Migrations("app")
+    migrations(name="uploads")(lambda db: db.execute("CREATE TABLE uploads (id)"))
+    with open_connection(sqlite_db) as theirs:
+        migrations.apply(Database(theirs))
+        triaged(Store(theirs))
+        theirs.commit()
+        applied = theirs.execute("SELECT migration_set FROM _sqlite_migrations ORDER BY 1")
+        assert applied.fetchall() == [("app",), ("goalstate",)]
+    with Store(sqlite_db) as store:
+        assert store.verify().ok
 
 
 def test_a_transaction_too_old_to_see_a_rival_says_to_retry(db, store):

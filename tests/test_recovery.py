@@ -135,6 +135,16 @@ def test_a_bad_thread_does_not_stop_the_rest(at, tamper):
     }
 
 
+def test_a_damaged_turn_is_listed_with_the_other_stale_ones(at, db, tamper):
+    for minutes, name in enumerate("abc"):
+        at(minutes).start("Hello", thread_id=name, deadline=MINUTE)
+    tamper("UPDATE goalstate_commits SET outcome = '{' WHERE stream = 'b'")
+    stale = at(9).stale()
+    assert [(t.thread_id, t.overdue) for t in stale] == [("a", True), ("b", False), ("c", True)]
+    assert stale[0].damage is None and "thread b, commit 1" in stale[1].damage
+    assert "unreadable" in cli("recover", "--dry-run", "--db", db).out
+
+
 def test_a_locked_thread_does_not_stop_the_rest_but_a_locked_store_does(postgresql_db):
     with Store(postgresql_db, clock=lambda: THEN) as past, Store(postgresql_db, timeout=0.2) as now:
         threads = [past.start("Hello", thread_id=name, deadline=MINUTE) for name in "abcd"]

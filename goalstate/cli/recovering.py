@@ -93,7 +93,7 @@ def _stale_view(turns: Iterable[StaleTurn]) -> Table:
     grid = table("thread", "turn", "last written", "why")
     for turn in turns:
         why = {"overdue": turn.overdue, "idle": turn.idle, "effect interrupted": turn.interrupted}
-        reasons = ", ".join(reason for reason, holds in why.items() if holds)
+        reasons = line(turn.damage or ", ".join(reason for reason, holds in why.items() if holds))
         grid.add_row(line(turn.thread_id, "bold"), str(turn.turn), when(turn.last_written), reasons)
     return grid
 

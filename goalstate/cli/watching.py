@@ -1,6 +1,8 @@
 """Follow the log live."""
 
 import json as json_module
+import time
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import Annotated
 
@@ -9,8 +11,10 @@ from rich.text import Text
 
 from goalstate.cli.options import DEFAULT_DB, Db, to_read
 from goalstate.cli.terminal import console, line, when
+from goalstate.errors import BusyError
 from goalstate.projections.feed import NOW, START, FeedEntry
 from goalstate.projections.narration import describe
+from goalstate.store.feed import Feed
 from goalstate.store.plain import as_data
 
 
@@ -34,13 +38,22 @@ def watch(
         feed = store.follow((NOW if wait else START) if after is None else after, wait=wait)
         if wait:
             typer.echo(f"Watching after {feed.cursor}. Ctrl-C stops.", err=True)
-        for entry in feed:
+        for entry in _through_outages(feed) if wait else feed:
             if thread not in (None, entry.thread_id):
                 continue
             if json:
                 print(json_module.dumps(as_data(entry)), flush=True)
             else:
                 screen.print(_row(entry), soft_wrap=True)
+
+
+def _through_outages(feed: Feed) -> Iterator[FeedEntry]:
+    while True:
+        try:
+            yield from feed
+        except BusyError:
+            typer.echo(f"The store is out of reach. Trying again after {feed.cursor}.", err=True)
+            time.sleep(1)
 
 
 def _row(entry: FeedEntry) -> Text:

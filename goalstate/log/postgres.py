@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from itertools import chain, count
 from typing import Any
 
@@ -13,15 +14,12 @@ from psycopg.pq import TransactionStatus
 from psycopg.rows import tuple_row
 from psycopg.sql import SQL, Identifier
 
-from goalstate.errors import (
-    GoalstateError,
-    NotFoundError,
-    StorageError,
-)
+from goalstate.errors import GoalstateError, NotFoundError, StorageError
 from goalstate.log import postgres_feed
 from goalstate.log.base import Transaction, VersionConflictError, check_format
 from goalstate.log.commits import Commit, Links
 from goalstate.log.postgres_errors import not_connected, translated
+from goalstate.log.postgres_impostors import impostors
 from goalstate.log.postgres_pool import Connection, PostgresPool
 from goalstate.log.postgres_schema import NOT_NEXT, creation_script
 from goalstate.log.postgres_statements import append_statement, numbered
@@ -29,6 +27,7 @@ from goalstate.log.postgres_url import Address
 from goalstate.log.sessions import Session, SessionLog
 
 _SCAN_ROWS = 200
+_QUERY_ID = "Query Identifier: "  # a line that pg_stat_statements adds to a plan
 _CREATION_LOCK = int.from_bytes(b"goalstat")
 # These read the catalogue as tables, since its caches can lag behind a rival's creation.
 _HAS_STORE = """SELECT 1 FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
@@ -116,6 +115,12 @@ class PostgresLog(SessionLog[Connection]):
     def end_cursor(self) -> str:
         return postgres_feed.end_cursor(self, self._settled())
 
+    def storage_faults(self) -> Iterator[tuple[int | None, str]]:
+        with self.snapshot():
+            names = [*impostors(self, self._view_prefix, self._shape)]
+        advice = "export, and import into a new store"
+        return ((None, f"{name} is not as goalstate defined it; {advice}") for name in names)
+
     def edit_mark(self) -> str:
         return str(self.query(_EDIT_MARK)[0][0])
 
@@ -127,6 +132,19 @@ class PostgresLog(SessionLog[Connection]):
         )
         with self._holding(writes=False) as session, self._translating():
             _cursor(session.connection).execute(f"VACUUM {table}".encode())
+
+    def _shape(self, select: str) -> tuple[list[str], list[Any]] | None:
+        with self._translating():
+            try:
+                with self._nested() as session:
+                    run = partial(_cursor(session.connection).execute, prepare=False)
+                    columns = run(f"{select} LIMIT 0".encode()).description or ()
+                    plan = run(f"EXPLAIN (VERBOSE, COSTS OFF) {select}".encode()).fetchall()
+            except (psycopg.ProgrammingError, psycopg.DataError):
+                return None
+        return [column.name for column in columns], [
+            row for row in plan if not row[0].startswith(_QUERY_ID)
+        ]
 
     def _settled(self) -> int:
         return postgres_feed.settled(self, alone=not (self._current() or self.open_transaction()))

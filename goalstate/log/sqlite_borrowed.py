@@ -2,7 +2,7 @@
 
 import sqlite3
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from typing import Any
 
 from goalstate.errors import BusyError, GoalstateError
@@ -11,6 +11,11 @@ from goalstate.log.sessions import SessionLog
 from goalstate.log.sqlite import SqliteLog, lenient_text
 
 _SCAN_ROWS = 200
+_SCHEMA = "SELECT name, sql FROM sqlite_master WHERE sql IS NOT NULL ORDER BY rowid"
+_FIRST_ROWS = {
+    "goalstate_meta": ("name", "value"),
+    "_sqlite_migrations": ("migration_set", "name", "applied_at"),
+}
 
 
 class BorrowedSqliteLog(Borrowing[sqlite3.Connection], SqliteLog):
@@ -55,8 +60,21 @@ class BorrowedSqliteLog(Borrowing[sqlite3.Connection], SqliteLog):
         self._start(self._pool.connection, writes=True)
 
     def _create(self) -> None:
-        with self._plain_rows():
-            self._migrate()
+        """Copy an empty store, as sqlite-utils takes no connection that has `autocommit` set."""
+        from goalstate.log.sqlite_schema import migrate
+
+        with closing(sqlite3.connect(":memory:")) as empty, self._creating():
+            there = {name for (name,) in self.query("SELECT name FROM sqlite_master")}
+            if "goalstate_meta" in there:  # a rival was first
+                return
+            migrate(empty, self._view_prefix)
+            for name, statement in empty.execute(_SCHEMA):
+                if not (name in there and "_sqlite_migrations" in name):  # they may use it too
+                    self.query(statement)
+            for table, columns in _FIRST_ROWS.items():
+                rows = empty.execute(f"SELECT {', '.join(columns)} FROM {table}")
+                marks = ", ".join("?" * len(columns))
+                self.execute(f"INSERT INTO {table} ({', '.join(columns)}) VALUES ({marks})", rows)
 
     def _drop_half_write(self, connection: sqlite3.Connection) -> None:
         """The savepoint around the append does it."""

@@ -7,6 +7,7 @@ from itertools import starmap
 from attrs import frozen
 
 from goalstate.core import events as e
+from goalstate.errors import DamagedLogError
 from goalstate.log.base import COLUMNS, Log
 from goalstate.log.commits import Commit, Link, read_outcome
 from goalstate.projections.links import EFFECT, OPEN, apply_links, links_of
@@ -28,6 +29,7 @@ class StaleTurn:
     overdue: bool  # open, and past its deadline
     idle: bool  # open, with nothing written for too long
     interrupted: bool  # an accepted answer has waited too long for its effect's outcome
+    damage: str | None = None  # why it cannot be read; its flags are then unknown, and false
 
 
 @frozen
@@ -49,10 +51,15 @@ def staleness(
     log: Log, thread_id: str, number: int, now: int, patience: Patience
 ) -> StaleTurn | None:
     """None while someone may still be at work on the turn."""
+    commits = [*starmap(Commit, log.query(_WITHOUT_BODIES, (thread_id, number)))]
     standing: set[Link] = set()
     deadline, written, handler_began = None, 0, 0
-    for commit in starmap(Commit, log.query(_WITHOUT_BODIES, (thread_id, number))):
-        outcome, written = read_outcome(commit), commit.at
+    for commit in commits:
+        try:
+            outcome, written = read_outcome(commit), commit.at
+        except DamagedLogError as error:  # it must not hide the other turns
+            last = to_datetime(commits[-1].at)
+            return StaleTurn(thread_id, number, last, None, False, False, False, str(error))
         apply_links(standing, links_of(commit, outcome))
         if commit.action == "settle_effect":  # the next try, or the next goal's, follows at once
             handler_began = commit.at

@@ -50,7 +50,7 @@ class Launcher:
     ) -> None:
         if not isinstance(store, AsyncStore):
             raise InputError(f"a Launcher takes an AsyncStore, not {type(store).__name__}")
-        if isinstance(templates, str):
+        if isinstance(templates, str | PathLike | Template):
             raise InputError("templates must be a list of templates or of their paths")
         self._store = store
         self._agent = resolve_async_agent(agent)

@@ -46,6 +46,7 @@ class AsyncGoal(_Handle[GoalHandle[ResultT]]):
     state = Shown[GoalState]()
     goal_type = Shown[str]()
     name = Shown[str | None]()
+    title = Shown[str]()
     tool_name = Shown[str]()
     dataset_id = Shown[str | None]()
     declaration = Shown[Goal[Any]]()

@@ -67,7 +67,8 @@ class AsyncStore(Mirror):
             # Workers would share it, and no handle could learn of a rollback without I/O.
             raise InputError(
                 f"an AsyncStore takes a path or a URL, not a {type(location).__name__}. "
-                "To write on a connection of your own, use Store(connection) in a thread"
+                "To commit with your own writes, run that transaction in asyncio.to_thread(), with "
+                "Store(connection) on a sync connection; or commit first, then write with a key"
             )
         handlers = {
             goal_type: users_code(handler) if callable(handler) else handler
@@ -78,7 +79,7 @@ class AsyncStore(Mirror):
         )
         self._store: Store | None = None
         self._lock = Lock()
-        self._dispatcher = Dispatcher()
+        self._dispatcher = Dispatcher(timeout)
 
     def __repr__(self) -> str:
         return f"<async store {self._store.log.name if self._store else '(not open yet)'}>"
@@ -103,7 +104,6 @@ class AsyncStore(Mirror):
     start = _giving_thread(Store.start)
     launch = _giving_thread(Store.launch)
     fork = _giving_thread(Store.fork)
-    thread = _giving_thread(Store.thread)
     threads = awaited(Store.threads)
     dataset = awaited(Store.dataset)
     collection = awaited(Store.collection)
@@ -125,6 +125,17 @@ class AsyncStore(Mirror):
     stale = awaited(Store.stale)
     recover = awaited(Store.recover)
 
+    async def thread(
+        self, thread_id: str, at: int | datetime | str | None = None, *, earlier_turns: bool = True
+    ) -> AsyncThread:
+        """Without `earlier_turns` it reads only the last turn, however long the thread is."""
+
+        def load(store: Store) -> LoopCursor:
+            live = store.thread(thread_id, at)._cursor
+            return LoopCursor(live, self._dispatcher, whole=earlier_turns)
+
+        return AsyncThread(await self._call(load), AgentThread)
+
     def transaction(self) -> AbstractAsyncContextManager[None]:
         """For this task, and the tasks that it starts inside the block."""
         return self._dispatcher.inside(lambda: self.sync.transaction())
@@ -137,7 +148,6 @@ class AsyncStore(Mirror):
     def projection(
         self, name: str, apply: Apply, *, reset: str | Sequence[str] = ()
     ) -> AsyncProjection:
-
         return AsyncProjection(
             self._dispatcher, lambda: self.sync.projection(name, apply, reset=reset)
         )

@@ -3,7 +3,7 @@
 A worker enters the sync `with` block and stays inside it, running the calls of the task one by one
 until it is told to commit or roll back. So an ending never overtakes a call, whenever the task is
 cancelled. A nested block is one long call in the outer one: other tasks' writes wait for it, and
-cannot be undone with it.
+cannot be undone with it. If it falls silent it may be awaiting one of them, so they are refused.
 """
 
 import asyncio
@@ -11,13 +11,19 @@ from collections.abc import AsyncIterator, Callable
 from concurrent.futures import Future
 from contextlib import AbstractContextManager, asynccontextmanager, suppress
 from contextvars import Context, ContextVar, copy_context
-from queue import SimpleQueue
+from queue import Empty, SimpleQueue
+from threading import TIMEOUT_MAX
 from typing import Any, TypeVar
 
+from goalstate.errors import BusyError
 from goalstate.store.workers import Job, Workers, stepping_aside
 
 T = TypeVar("T")
 Block = Callable[[], AbstractContextManager[object]]
+_BEHIND_NESTED = (
+    "this call waited too long for a nested transaction block to end; nothing was recorded. "
+    "Inside a nested block, do not await a task that was started outside it"
+)
 
 
 class _RollBack(BaseException):
@@ -27,32 +33,51 @@ class _RollBack(BaseException):
 class Lane:
     """The calls of one transaction, or of one block nested in it."""
 
-    def __init__(self, block: Block, parent: "Lane | None") -> None:
+    def __init__(self, block: Block, parent: "Lane | None", timeout: float) -> None:
         self.parent = parent
         self.is_open = True
         self.was_kept = False
         self.entered: Future[Context] = Future()
         self.calls: SimpleQueue[Job[Any] | bool] = SimpleQueue()  # last, whether to keep them
-        self.job = Job(lambda: self._serve(block))
+        self.job = Job(lambda: self._serve(block, timeout))
 
     def end(self, *, keep: bool) -> None:
         self.is_open = False
         self.calls.put(keep)
 
-    def _serve(self, block: Block) -> None:
+    def _serve(self, block: Block, timeout: float) -> None:
         with suppress(_RollBack), block(), stepping_aside():
             self.entered.set_result(copy_context())
-            while isinstance(call := self.calls.get(), Job):
+            while isinstance(call := self._next_call(timeout), Job):
                 call.run()
             if not call:
                 raise _RollBack
         self.was_kept = call is True
 
+    def _next_call(self, timeout: float) -> Job[Any] | bool:
+        while self.parent:
+            try:
+                return self.calls.get(timeout=min(max(timeout, 0.1), TIMEOUT_MAX))
+            except Empty:
+                self.parent._refuse_waiting()
+        return self.calls.get()
+
+    def _refuse_waiting(self) -> None:
+        """From the worker, which alone takes calls from this block and those around it."""
+        for _ in range(self.calls.qsize()):
+            if isinstance(call := self.calls.get(), Job):
+                call.refuse(BusyError(_BEHIND_NESTED))
+            else:
+                self.calls.put(call)
+        if self.parent:
+            self.parent._refuse_waiting()
+
 
 class Dispatcher:
     """Sends each call to the transaction that its task is in, or else to any worker."""
 
-    def __init__(self) -> None:
+    def __init__(self, timeout: float = 30) -> None:
+        self._timeout = timeout
         self.workers = Workers()
         self.lane: ContextVar[Lane | None] = ContextVar("lane", default=None)
 
@@ -64,7 +89,7 @@ class Dispatcher:
 
     @asynccontextmanager
     async def inside(self, block: Block) -> AsyncIterator[None]:
-        lane = Lane(block, await self._open_lane())
+        lane = Lane(block, await self._open_lane(), self._timeout)
         self._send(lane.job, lane.parent)
         tokens = []
         try:

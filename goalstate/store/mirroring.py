@@ -5,7 +5,7 @@ from functools import partial, wraps
 from typing import Any, Concatenate, Generic, ParamSpec, TypeAlias, TypeVar
 
 from goalstate.core.state import ThreadState
-from goalstate.errors import NotFoundError
+from goalstate.errors import InputError, NotFoundError
 from goalstate.store.cursor import ThreadCursor
 from goalstate.store.lanes import Dispatcher, Lane
 
@@ -71,26 +71,28 @@ class Fetched(Generic[T]):
 
 
 class LoopCursor(ThreadCursor):
-    """A thread's state as the event loop reads it: with every turn loaded, and never with I/O.
+    """A thread's state as the event loop reads it: with its turns loaded, and never with I/O.
 
     Where the live cursor would read the log again, after a rollback or from outside a transaction
     that is using it, this shows the last state that holds for the task that asks.
     """
 
-    __slots__ = ("_seen", "dispatcher", "live")
+    __slots__ = ("_first_turn", "_is_whole", "_seen", "dispatcher", "live")
 
-    def __init__(self, live: ThreadCursor, dispatcher: Dispatcher) -> None:
+    def __init__(self, live: ThreadCursor, dispatcher: Dispatcher, *, whole: bool = True) -> None:
         """Made in a worker thread."""
         super().__init__(live.writer, live.state, is_past=True)
         self.live = live
         self.dispatcher = dispatcher
+        self._is_whole = whole
+        self._first_turn = 1 if whole else live.state.last_turn
         self._seen: dict[Lane | None, ThreadState] = {}
         self._remember()
 
     @property
     def state(self) -> ThreadState:
         state = self.live.peek()
-        if state and len(state.turns) == state.last_turn:
+        if state and self._suffices(state):
             return state
         seen, lane = _standing(self._seen), self.dispatcher.lane.get()
         while lane and lane not in seen:
@@ -98,6 +100,14 @@ class LoopCursor(ThreadCursor):
         if lane not in seen:
             raise NotFoundError(f"thread {self.thread_id} is not committed")
         return seen[lane]
+
+    def whole(self) -> ThreadState:
+        if not self._is_whole:
+            raise InputError(
+                f"thread {self.thread_id} was read with earlier_turns=False; "
+                "use thread.turn and thread.turn.goals, or read it again without that"
+            )
+        return self.state
 
     async def call(self, function: Callable[[], T]) -> T:
         return await self.dispatcher.call(partial(self._run, function))
@@ -108,7 +118,12 @@ class LoopCursor(ThreadCursor):
         return result
 
     def _remember(self) -> None:
-        self._seen = _standing(self._seen) | {self.dispatcher.lane.get(): self.live.whole()}
+        if not self._suffices(state := self.live.state):
+            state = self.live.whole()
+        self._seen = _standing(self._seen) | {self.dispatcher.lane.get(): state}
+
+    def _suffices(self, state: ThreadState) -> bool:
+        return len(state.turns) > state.last_turn - self._first_turn
 
 
 def _standing(seen: dict[Lane | None, ThreadState]) -> dict[Lane | None, ThreadState]:

@@ -7,7 +7,13 @@ from datetime import timedelta
 from attrs import Factory, frozen
 
 from goalstate.core.actions import Expire, Fail
-from goalstate.errors import BusyError, GoalstateError, InputError, MissingCodeError
+from goalstate.errors import (
+    BusyError,
+    DamagedLogError,
+    GoalstateError,
+    InputError,
+    MissingCodeError,
+)
 from goalstate.log.places import Place
 from goalstate.projections.stale import (
     Patience,
@@ -82,6 +88,8 @@ class Recovering(StoreBase):
         stale = staleness(self.log, thread_id, number, self.writer.clock(), patience)
         if stale is None:
             return
+        if stale.damage:
+            raise DamagedLogError(stale.damage)
         cursor = ThreadCursor(self.writer, existing(load(self.log, thread_id)))
         # A turn whose effect is under way is waiting for that, however long it has been silent.
         if stale.overdue or (stale.idle and not _awaited(cursor, number)):

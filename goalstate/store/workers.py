@@ -97,6 +97,10 @@ class Job(Generic[T]):
         except BaseException as error:
             self.future.set_exception(error)
 
+    def refuse(self, error: Exception) -> None:
+        if self.future.set_running_or_notify_cancel():
+            self.future.set_exception(error)
+
     async def result(self) -> T:
         """If its task is cancelled, the call never starts, or else runs on unheard."""
         with self._caller.waiting():
