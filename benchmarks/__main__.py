@@ -15,6 +15,9 @@ SECTIONS = {
     "scale": "scale:large_store",
     "long-thread": "scale:long_thread",
     "start": "scale:command_start",
+    "interfaces": "wide_interfaces:interfaces",
+    "growth": "wide_growth:growth",
+    "limits": "wide_limits:limits",
 }
 
 

@@ -1,6 +1,7 @@
 """Each kind of tampering is caught and named, on both databases."""
 
 from contextlib import suppress
+
 import pytest
 from msgspec.structs import astuple
 
@@ -74,7 +75,6 @@ def with_a_new_tree(attack):
 
     def run(store, tamper):
         attack(store, tamper)
-        with suppress(DamagedLogError):  # it refuses a commit that was not hashed again
         links.rebuild(store.log)
         forget_checkpoints(tamper)
         tamper("DELETE FROM goalstate_cursors")

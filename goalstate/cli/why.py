@@ -112,7 +112,8 @@ def _decision_facts(decision: Decision, kind: str) -> Iterator[tuple[str, Text]]
         line(f"{_who(decision.actor)} at {when(decision.at)}"),
     )
     place = f"thread {decision.thread_id}, turn {decision.turn}, entry {decision.seq}"
-    yield "asked by", line(f"{_who(decision.asked_by)}, in {place}")
+    yield "asked by", line(_who(decision.asked_by))
+    yield "recorded in", line(place)
     for note in decision.notes[-3:]:
         yield "noted", line(shorten(f"{note.get('kind')}: {_json(note.get('data'))}", 200))
     for call in decision.evidence or decision.tool_calls[-_LISTED:]:
