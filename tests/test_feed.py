@@ -4,14 +4,16 @@ import sqlite3
 import subprocess
 import sys
 import threading
+import time
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, suppress
+from contextlib import closing, contextmanager, suppress
 from itertools import islice
 
 import pytest
 
 from goalstate import BusyError, ConflictError, DamagedLogError, InputError, StorageError, Store
+from tests.servers.postgresql import connect
 from tests.support import cli, decisions, summary, triage, triaged
 
 RESET = ["DROP TABLE IF EXISTS seen", "CREATE TABLE seen (thread TEXT, seq BIGINT)"]
@@ -322,8 +324,8 @@ def test_watch_creates_no_store(tmp_path):
     assert list(tmp_path.iterdir()) == []
 
 
-def test_watch_shows_what_is_new_until_it_is_interrupted(store, db):
-    store.start("Before")
+@contextmanager
+def watching(db):
     command = [sys.executable, "-m", "goalstate", "watch", "--json", "--db", db]
     with subprocess.Popen(
         command,
@@ -334,9 +336,27 @@ def test_watch_shows_what_is_new_until_it_is_interrupted(store, db):
     ) as watcher:
         try:
             assert watcher.stderr.readline().startswith("Watching")
-            store.start("After", thread_id="new")
-            assert json.loads(watcher.stdout.readline())["thread_id"] == "new"
-            watcher.send_signal(signal.SIGINT)
-            assert (watcher.wait(30), watcher.stderr.read()) == (0, "")
+            yield watcher
         finally:
             watcher.kill()
+
+
+def test_watch_shows_what_is_new_until_it_is_interrupted(store, db):
+    store.start("Before")
+    with watching(db) as watcher:
+        store.start("After", thread_id="new")
+        assert json.loads(watcher.stdout.readline())["thread_id"] == "new"
+        watcher.send_signal(signal.SIGINT)
+        assert (watcher.wait(30), watcher.stderr.read()) == (0, "")
+
+
+def test_watch_carries_on_after_losing_its_connection(postgresql_db):
+    cut = "SELECT pg_terminate_backend(pid) FROM pg_locks WHERE NOT granted"
+    with Store(postgresql_db) as store, watching(postgresql_db) as watcher:
+        with connect(postgresql_db) as other, other.transaction():
+            other.execute("LOCK TABLE goalstate_commits")  # so that the cut meets a read
+            while not other.execute(cut).fetchone():
+                time.sleep(0.02)
+        assert any("out of reach" in line for line in watcher.stderr)
+        store.start("After", thread_id="new")
+        assert json.loads(watcher.stdout.readline())["thread_id"] == "new"
