@@ -56,7 +56,8 @@ def replay(
         if json:
             print_json({"entries": thread.history(), "thread": thread})
         else:
-            console().print(views.timeline(thread.history()), "", views.thread_view(thread))
+            shown = views.timeline(thread.history()), "", views.thread_view(thread)
+            console().print(*shown, crop=False)
 
 
 def dataset(
@@ -69,4 +70,4 @@ def dataset(
     if json:
         print_json(found)
     else:
-        console().print(views.dataset_view(found))
+        console().print(views.dataset_view(found), crop=False)

@@ -1,11 +1,12 @@
 """Drawing on a terminal. Recorded text gets there only through `text`, which defuses it."""
 
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import datetime
 
-from rich.console import Console
+from rich.console import Console, RenderableType
+from rich.segment import Segment, Segments
 from rich.table import Table
 from rich.text import Text
 
@@ -20,6 +21,7 @@ _CHIPS = {
     "cancelled": ("–", "magenta"),
 }
 _WIDTH_WHEN_PIPED = 160
+_ROWS_TO_LAY_OUT = 500
 
 
 def console() -> Console:
@@ -60,6 +62,16 @@ def table(*headings: str) -> Table:
         grid.add_column(style="dim", no_wrap=True)
         grid.add_column(overflow="fold")
     return grid
+
+
+def two_columns(rows: Sequence[tuple[str, Text]]) -> RenderableType:
+    """Print it with `crop=False`: a long list is not wrapped, which would take seconds."""
+    if len(rows) > _ROWS_TO_LAY_OUT:
+        return Segments(Segment(f"{name}  {value.plain}\n") for name, value in rows)
+    grid = table()
+    for row in rows:
+        grid.add_row(*row)
+    return grid if rows else Segments(())
 
 
 @contextmanager

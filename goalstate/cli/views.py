@@ -1,14 +1,13 @@
 """Threads, timelines and datasets, drawn for a person."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from rich.columns import Columns
 from rich.console import Group, RenderableType
 from rich.padding import Padding
-from rich.table import Table
 from rich.text import Text
 
-from goalstate.cli.terminal import chip, line, table, text, when
+from goalstate.cli.terminal import chip, line, table, text, two_columns, when
 from goalstate.core.events import Origin
 from goalstate.goals.problems import shorten
 from goalstate.projections.datasets import Dataset, DatasetEvent
@@ -68,18 +67,21 @@ def thread_view(thread: AgentThread) -> Group:
     return Group(*parts)
 
 
-def timeline(entries: Iterable[Entry]) -> Table:
-    grid, heading = table(), None
+def timeline(entries: Iterable[Entry]) -> RenderableType:
+    return two_columns([*_timeline_rows(entries)])
+
+
+def _timeline_rows(entries: Iterable[Entry]) -> Iterator[tuple[str, Text]]:
+    heading = None
     for entry in entries:
         if heading != (heading := f"Turn {entry.turn}, {entry.at:%Y-%m-%d} (UTC)"):
-            grid.add_row("", Text(heading, "bold"))
+            yield "", Text(heading, "bold")
         style = "green" if entry.type.endswith(_GOOD) else "red" * entry.type.endswith(_BAD)
         goal = "" if entry.goal is None else f" (goal {entry.goal})"
         what = Text(entry.type.replace("_", " ") + goal, style or "cyan")
         who = line(entry.actor and f" by {entry.actor}", "dim")
         detail = line((described := describe(entry)) and f": {described}")
-        grid.add_row(f"{entry.seq:>4} {entry.at:%H:%M:%S}", Text.assemble(what, who, detail))
-    return grid
+        yield f"{entry.seq:>4} {entry.at:%H:%M:%S}", Text.assemble(what, who, detail)
 
 
 def dataset_view(dataset: Dataset) -> Group:
@@ -87,17 +89,13 @@ def dataset_view(dataset: Dataset) -> Group:
     facts.add_row("summary", text(dataset.summary) if dataset.summary else Text("none", "dim"))
     facts.add_row("tags", line(", ".join(dataset.tags), "green") or Text("none", "dim"))
     title = Text.assemble("Dataset ", line(dataset.dataset_id, "bold"))
-    events: list[RenderableType] = ["", _events_view(dataset.events)] if dataset.events else []
-    return Group(title, facts, *events)
+    return Group(title, facts, two_columns([*map(_event_row, dataset.events)]))
 
 
-def _events_view(events: Iterable[DatasetEvent]) -> Table:
-    grid = table()
-    for event in events:
-        tags = f" ({', '.join(event.tags)})" if event.tags else ""
-        bounds = f"  {to_iso(event.start_time)} to {to_iso(event.end_time)}"
-        grid.add_row(event.id, Text.assemble(line(event.name + tags, "cyan"), bounds))
-    return grid
+def _event_row(event: DatasetEvent) -> tuple[str, Text]:
+    tags = f" ({', '.join(event.tags)})" if event.tags else ""
+    bounds = f"  {to_iso(event.start_time)} to {to_iso(event.end_time)}"
+    return event.id, Text.assemble(line(event.name + tags, "cyan"), bounds)
 
 
 def _marks(thread: AgentThread | ThreadSummary) -> Text:

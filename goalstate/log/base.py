@@ -12,6 +12,9 @@ from goalstate.log.commits import FORMAT, Commit, Head, Link, Links, read_outcom
 
 COLUMNS = "stream, version, turn, seq, at, action, actor, key, prev, digest, hash, outcome, body"
 SELECT_COMMITS = f"SELECT {COLUMNS}, position FROM goalstate_commits"
+# Tool calls and notes decide nothing and can be large. Without a body, one reads as if erased.
+_LIGHT = "CASE WHEN action NOT IN ('record_tool', 'note') THEN body END"
+_SELECT_LIGHT = SELECT_COMMITS.replace("body", _LIGHT)
 ADD_COMMIT = f"INSERT INTO goalstate_commits ({COLUMNS}) VALUES ({', '.join('?' * 13)})"
 ADD_LINK = "INSERT INTO goalstate_links (subject, stamp, stream, ref) VALUES (?, ?, ?, ?)"
 REMOVE_LINK = (
@@ -19,7 +22,7 @@ REMOVE_LINK = (
 )
 
 _STREAM_FROM = f"{SELECT_COMMITS} WHERE stream = ? AND version >= ? ORDER BY version"
-_LAST_TURN = f"""{SELECT_COMMITS} WHERE stream = ? AND version >= coalesce((
+_LAST_TURN = """WHERE stream = ? AND version >= coalesce((
     SELECT version FROM goalstate_commits WHERE stream = ? AND action = 'open_turn'
     ORDER BY version DESC LIMIT 1), 0) ORDER BY version"""
 
@@ -89,8 +92,12 @@ class Log(ABC):
     def scrub(self) -> None:  # noqa: B027
         """Remove what the database still holds of erased bodies, as far as it can."""
 
-    def commits(self, clause: str, parameters: Sequence[object] = ()) -> list[Commit]:
-        return [*starmap(Commit, self.query(f"{SELECT_COMMITS} {clause}", parameters))]
+    def commits(
+        self, clause: str, parameters: Sequence[object] = (), *, light: bool = False
+    ) -> list[Commit]:
+        """`light` leaves out the bodies of tool calls and notes."""
+        select = _SELECT_LIGHT if light else SELECT_COMMITS
+        return [*starmap(Commit, self.query(f"{select} {clause}", parameters))]
 
     def scan_commits(self) -> Iterator[Commit]:
         """The whole log, a stream at a time."""
@@ -99,8 +106,8 @@ class Log(ABC):
     def read(self, stream: str, from_version: int = 0) -> list[Commit]:
         return [*starmap(Commit, self.query(_STREAM_FROM, (stream, from_version)))]
 
-    def read_last_turn(self, stream: str) -> list[Commit]:
-        return [*starmap(Commit, self.query(_LAST_TURN, (stream, stream)))]
+    def read_last_turn(self, stream: str, *, light: bool = False) -> list[Commit]:
+        return self.commits(_LAST_TURN, (stream, stream), light=light)
 
     def read_turn(self, stream: str, turn: int) -> list[Commit]:
         return self.commits("WHERE stream = ? AND turn = ? ORDER BY version", (stream, turn))

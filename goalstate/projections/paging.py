@@ -32,9 +32,9 @@ def batches(items: Iterator[T], first: int) -> Iterator[list[T]]:
 
 
 def commits_in(log: Log, column: str, values: Collection[object]) -> list[Commit]:
-    """Those whose column has one of a batch of values, a stream at a time."""
+    """Those whose column has one of a batch of values, a stream at a time, without tool calls."""
     clause = f"WHERE {column} IN ({', '.join('?' * len(values))})"
-    found = log.commits(clause, [*values]) if values else []
+    found = log.commits(clause, [*values], light=True) if values else []
     return sorted(found, key=lambda commit: (commit.stream, commit.version))
 
 

@@ -5,6 +5,7 @@ from datetime import datetime
 from functools import partial
 
 from attrs import field, frozen
+from msgspec.structs import replace
 
 from goalstate.core import events as e
 from goalstate.core.evolve import evolve
@@ -88,13 +89,22 @@ def fold(
 
 def load(log: Log, thread_id: str, *, whole: bool = False) -> ThreadState:
     """The thread now. Unless `whole`, only its last turn is read. With no commit it is empty."""
-    commits = log.read(thread_id) if whole else log.read_last_turn(thread_id)
-    if whole or not commits:
-        start = ThreadState(thread_id)
-    else:
-        start = ThreadState(thread_id, version=commits[0].version - 1, hash=commits[0].prev)
+    if whole:
+        return _folded(ThreadState(thread_id), log.read(thread_id))
+    commits = log.read_last_turn(thread_id)
+    return _folded(_before(thread_id, commits), commits)
+
+
+def _before(thread_id: str, commits: list[Commit]) -> ThreadState:
+    """All that is needed of the turns before these commits."""
+    if not commits:
+        return ThreadState(thread_id)
+    return ThreadState(thread_id, version=commits[0].version - 1, hash=commits[0].prev)
+
+
+def _folded(start: ThreadState, commits: list[Commit]) -> ThreadState:
     state = fold(start, records_of(commits))
-    if commits and state.last_turn not in state.turns and is_thread(thread_id):
+    if commits and state.last_turn not in state.turns and is_thread(state.thread_id):
         raise DamagedLogError(f"{commits[0].place}: it opens no turn")
     return state
 
@@ -180,7 +190,9 @@ def summarize(log: Log, thread_id: str, started_at: int, started_by: str | None)
     is_time = type(started_at) is int
     row = partial(ThreadSummary, thread_id, to_datetime(started_at if is_time else 0), started_by)
     try:
-        state = existing(load(log, thread_id))
+        commits = log.read_last_turn(thread_id, light=True)
+        start = replace(_before(thread_id, commits), erased=True)  # so that bodies may be missing
+        state = existing(_folded(start, commits))
     except (GoalstateError, TypeError) as error:  # a damaged thread must not hide the rest
         return row(TurnStatus.FAILED, damage=str(error))
     turn = state.turn
@@ -188,7 +200,8 @@ def summarize(log: Log, thread_id: str, started_at: int, started_by: str | None)
         GoalSummary(declared.goal_type, declared.name, declared.title, declared.dataset, status)
         for declared, status in ((goal.declared, goal.status) for goal in turn.goals)
     ]
-    return row(turn.status, state.origin, state.erased, state.last_turn, turn.message, goals)
+    erased = commits[-1].action == "erase"
+    return row(turn.status, state.origin, erased, state.last_turn, turn.message, goals)
 
 
 def _may_have_status(log: Log, status: TurnStatus | None) -> str:

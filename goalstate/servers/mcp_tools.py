@@ -22,6 +22,8 @@ from goalstate.values import answer_text
 
 # Any value is let through, so that a wrong answer reaches the log.
 Json = Annotated[Any, WithJsonSchema({"anyOf": [{"type": "object"}, {"type": "string"}]})]
+_OTHER_DECISIONS = 10
+_IN_BRIEF = "thread_id", "standing", "actor", "at", "applies", "confidence", "justification"
 _LONGEST_LIST = 200
 Limit = Annotated[int, Field(ge=1, le=_LONGEST_LIST)]
 _EARLIER_MESSAGES = 10
@@ -140,7 +142,11 @@ class Why(McpTool):
     subject: str | None = None
 
     def run(self, store: Store, actor: str) -> Result:
-        return _report(_clipped(as_data(store.why(self.dataset_id, self.subject))))
+        report = as_data(store.why(self.dataset_id, self.subject))
+        for group in "earlier", "later", "uncounted":
+            others = report[group][-_OTHER_DECISIONS:]
+            report[group] = [{name: each[name] for name in _IN_BRIEF} for each in others]
+        return _report(_clipped(report))
 
 
 class History(McpTool):
