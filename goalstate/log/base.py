@@ -21,6 +21,8 @@ REMOVE_LINK = (
     "DELETE FROM goalstate_links WHERE subject = ? AND stamp = ? AND stream = ? AND ref = ?"
 )
 
+OUTRANKED = "SELECT 1 FROM goalstate_links WHERE subject = ? AND stamp >= ? LIMIT 1"
+
 _STREAM_FROM = f"{SELECT_COMMITS} WHERE stream = ? AND version >= ? ORDER BY version"
 _LAST_TURN = """WHERE stream = ? AND version >= coalesce((
     SELECT version FROM goalstate_commits WHERE stream = ? AND action = 'open_turn'
@@ -28,7 +30,7 @@ _LAST_TURN = """WHERE stream = ? AND version >= coalesce((
 
 
 class VersionConflictError(GoalstateError):
-    """The commit does not follow its stream's last one, or its key is taken."""
+    """The commit does not follow its stream's last, its key is taken, or its stamp is too low."""
 
 
 class Transaction:

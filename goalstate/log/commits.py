@@ -69,6 +69,8 @@ class Links(Struct, gc=False):
 
     added: list[Link]
     removed: list[Link]
+    # A subject and a stamp. The commit is refused if the subject has one as high.
+    topmost: tuple[str, int] | None = None
 
 
 encode = msgspec.json.Encoder().encode

@@ -90,8 +90,10 @@ class PostgresLog(SessionLog[Connection]):
         if removed:  # the parts of one statement do not see each other's rows
             added = [link for link in added if link not in removed]
         session = self._current()
-        statement = append_statement(len(added), len(removed), bool(session and session.writes))
-        values = [*astuple(commit)[:-1], *chain(*added, *removed)]
+        statement = append_statement(
+            len(added), len(removed), bool(links.topmost), bool(session and session.writes)
+        )
+        values = [*astuple(commit)[:-1], *chain(links.topmost or (), *added, *removed)]
         try:
             stored = self._rows(statement, values, outside=bool(session and not session.writes))
         except psycopg.Error as error:

@@ -4,15 +4,16 @@ import re
 from functools import lru_cache
 from itertools import count
 
-from goalstate.log.base import COLUMNS
+from goalstate.log.base import COLUMNS, OUTRANKED
 
 _QUOTED_OR_MARK = re.compile(r"""'[^']*'|"[^"]*"|--[^\n]*|\?""")
 _COMMIT = (
     "$1::text, $2::bigint, $3::bigint, $4::bigint, $5::bigint, $6, $7, $8, $9::text, "
     "$10, $11, $12, $13"
 )
-_FOLLOWS = """WHERE $2 = 1 OR EXISTS (
-    SELECT FROM goalstate_commits WHERE stream = $1 AND version = $2 - 1 AND hash = $9)"""
+_OUTRANKED = OUTRANKED.replace("?", "$14", 1).replace("?", "$15")
+_FOLLOWS = """AND ($2 = 1 OR EXISTS (
+    SELECT FROM goalstate_commits WHERE stream = $1 AND version = $2 - 1 AND hash = $9))"""
 
 
 @lru_cache(maxsize=1024)
@@ -25,13 +26,13 @@ def numbered(sql: str) -> bytes:
 
 
 @lru_cache(maxsize=256)
-def append_statement(added: int, removed: int, in_transaction: bool) -> bytes:
-    """One statement for a commit and its links, whose values are its parameters, in that order.
+def append_statement(added: int, removed: int, topmost: bool, in_transaction: bool) -> bytes:
+    """One statement. Its parameters: the commit, then its topmost, added and removed links.
 
     It returns a row if the commit was stored. On its own, a commit that does not fit raises.
     That would abort a transaction, so there it pays for a check, and returns no row.
     """
-    numbers = count(14)
+    numbers = count(16 if topmost else 14)
 
     def link() -> str:
         return "${}::text, ${}::bigint, ${}::text, ${}::bigint".format(
@@ -39,9 +40,9 @@ def append_statement(added: int, removed: int, in_transaction: bool) -> bytes:
         )
 
     gently = f"{_FOLLOWS} ON CONFLICT DO NOTHING" if in_transaction else ""
-    steps = [
-        f"c AS (INSERT INTO goalstate_commits ({COLUMNS}) SELECT {_COMMIT} {gently} RETURNING 1)"
-    ]
+    highest = f"NOT EXISTS ({_OUTRANKED})" if topmost else "true"
+    row = f"SELECT {_COMMIT} WHERE {highest} {gently}"
+    steps = [f"c AS (INSERT INTO goalstate_commits ({COLUMNS}) {row} RETURNING 1)"]
     if added:
         rows = ", ".join(f"({link()})" for _ in range(added))
         steps.append(f"a AS (INSERT INTO goalstate_links SELECT v.* FROM c, (VALUES {rows}) v)")

@@ -18,7 +18,14 @@ from goalstate.errors import (
     NotFoundError,
     StorageError,
 )
-from goalstate.log.base import ADD_COMMIT, ADD_LINK, REMOVE_LINK, VersionConflictError, check_format
+from goalstate.log.base import (
+    ADD_COMMIT,
+    ADD_LINK,
+    OUTRANKED,
+    REMOVE_LINK,
+    VersionConflictError,
+    check_format,
+)
 from goalstate.log.batching import Batcher, Write
 from goalstate.log.commits import Commit, Links
 from goalstate.log.sessions import SessionLog
@@ -185,6 +192,8 @@ class SqliteLog(SessionLog[sqlite3.Connection]):
             raise self._translated(error) from error
 
     def _insert(self, connection: sqlite3.Connection, commit: Commit, links: Links) -> None:
+        if links.topmost and connection.execute(OUTRANKED, links.topmost).fetchall():
+            raise VersionConflictError(commit.place)
         changes = connection.total_changes
         try:
             connection.execute(ADD_COMMIT, astuple(commit)[:-1])

@@ -5,6 +5,7 @@ current. When there is nothing to append, a fresh read must prove it instead.
 """
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from hashlib import sha256
 from typing import TYPE_CHECKING
 
@@ -92,16 +93,10 @@ class Writer:
                 return self._repeat(first, request)
             try:
                 draft = draft or decide(state, action, self.clock())
-                if events := draft.events:
-                    stamp_changes(events, self._highest_stamp)
-                    head = (state.version, state.entries, state.hash)
-                    commit, outcome = seal(
-                        state.thread_id, head, draft.number, draft.now, action.name, events,
-                        actor, key, request,
-                    )  # fmt: skip
-                    log.append(commit, links_of(commit, outcome))
-                    after = fold(state, [(commit, events)], draft.turn)
-                    return Written(after, draft.number, events)
+                if draft.events:
+                    commit = self._append(state, draft, action.name, actor, key, request)
+                    after = fold(state, [(commit, draft.events)], draft.turn)
+                    return Written(after, draft.number, draft.events)
                 refusal = None
             except (ConflictError, VersionConflictError) as error:
                 refusal = error
@@ -113,6 +108,23 @@ class Writer:
             else:
                 return Written(fresh, getattr(action, "turn", fresh.last_turn), ())
         return None
+
+    def _append(self, state: ThreadState, draft: Draft, action: str, *by: str | None) -> Commit:
+        """Now is nearly always past a dataset's highest stamp, so the append only checks that."""
+        where = state.thread_id, (state.version, state.entries, state.hash), draft.number
+        commit, outcome = seal(*where, draft.now, action, draft.events, *by)
+        links = links_of(commit, outcome)
+        if len(outcome.changes) == 1:
+            links.topmost = DATASET + outcome.changes[0].dataset, outcome.changes[0].stamp
+            with suppress(VersionConflictError):
+                self.log.append(commit, links)
+                return commit
+        if outcome.changes:
+            stamp_changes(draft.events, self._highest_stamp)
+            commit, outcome = seal(*where, draft.now, action, draft.events, *by)
+            links = links_of(commit, outcome)
+        self.log.append(commit, links)
+        return commit
 
     def _current(self, state: ThreadState, action: Action) -> ThreadState:
         fresh = catch_up(self.log, state)
