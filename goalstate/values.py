@@ -102,10 +102,12 @@ def _check_size(field: str, text: str) -> None:
 
 
 def _json_text(value: object) -> str:
-    with suppress(UnicodeError):
+    try:
         encoded = _encode(value)
         if b"null" not in encoded:  # which msgspec also writes for NaN and the infinities
             return encoded.decode()
+    except UnicodeError:
+        pass
     plain = msgspec.to_builtins(value, enc_hook=_plain)
     return encodable(json.dumps(plain, ensure_ascii=False, separators=(",", ":")))
 

@@ -5,7 +5,6 @@ current. When there is nothing to append, a fresh read must prove it instead.
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 from hashlib import sha256
 from typing import TYPE_CHECKING
 
@@ -116,9 +115,11 @@ class Writer:
         links = links_of(commit, outcome)
         if len(outcome.changes) == 1:
             links.topmost = DATASET + outcome.changes[0].dataset, outcome.changes[0].stamp
-            with suppress(VersionConflictError):
+            try:
                 self.log.append(commit, links)
                 return commit
+            except VersionConflictError:
+                pass  # if the stamp was not the cause, the next append raises it again
         if outcome.changes:
             stamp_changes(draft.events, self._highest_stamp)
             commit, outcome = seal(*where, draft.now, action, draft.events, *by)
