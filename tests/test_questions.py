@@ -388,6 +388,26 @@ def test_a_removed_body_does_not_pass_for_an_erasure(store, tamper):
             list(ask())
 
 
+@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize(
+    "asked", [{}, {"order": "confidence"}, {"order": "confidence", "max_confidence": 1}]
+)
+def test_decisions_go_around_an_unreadable_commit_only_if_asked(store, tamper, version, asked):
+    for name in "before", "bad", "after":
+        triaged(store, name, thread_id=name)
+    edit = f"UPDATE goalstate_commits SET body = {{}} WHERE stream = 'bad' AND version = {version}"
+    tamper(edit.format("'!' || body"))
+    for _ in range(2):
+        faults = []
+        rows = store.decisions(**asked, on_damage=faults.append)
+        assert sorted(row.dataset_id for row in rows) == ["after"] * 3 + ["before"] * 3
+        assert faults and all("thread bad" in str(fault) for fault in faults)
+        with pytest.raises(DamagedLogError, match="thread bad"):
+            list(store.decisions(**asked))
+    tamper(edit.format("substr(body, 2)"))
+    assert len(list(store.decisions(**asked))) == 9
+
+
 def test_a_bundle_answers_for_itself_and_says_so(store, tmp_path):
     thread, bundle = triaged(store), tmp_path / "one.jsonl"
     triaged(store, "other")

@@ -6,15 +6,16 @@ body settles what was said, and the rows that are left share their queries, a ba
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from datetime import datetime
+from functools import partial
 from itertools import chain, groupby
 from operator import attrgetter
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from attrs import frozen
 
-from goalstate.audit.ranking import Key, ranking_of
+from goalstate.audit.ranking import Key, OnDamage, ranking_of
 from goalstate.audit.said import Said, said_in
 from goalstate.audit.search import Words
 from goalstate.audit.why import require_sound
@@ -46,6 +47,8 @@ _NEXT = f"""{_LINKED} WHERE l.subject = r.subject AND (l.stamp, l.stream) > (r.s
     ORDER BY l.stamp, l.stream LIMIT 1"""
 _NEXT_CHANGES = f"""WITH r (number, subject, stamp, stream) AS (VALUES {{}})
     SELECT number, (SELECT l.stamp {_NEXT}), (SELECT c.position {_NEXT}) FROM r"""
+T = TypeVar("T")
+U = TypeVar("U")
 _Rank = tuple[str, int, str]  # of a change: its dataset, its stamp and its thread
 
 
@@ -90,6 +93,7 @@ class DecisionFilter(Scope):
     words: Words | None
     current: bool | None
     reviewed: bool | None
+    on_damage: OnDamage
 
     @property
     def is_review_queue(self) -> bool:
@@ -113,11 +117,13 @@ def newest_decisions(
         picks = (
             _Pick(commit, said, (commit.position, number))
             for commit in _candidates(log, wanted, start)
-            for number, said in enumerate(_said_in(log, commit))
+            for number, said in enumerate(
+                _around_damage(wanted, lambda one: _said_in(log, one[0]), [commit])
+            )
             if (commit.position < start or number > seen) and _fits(said, wanted)
         )
         for batch in batches(picks, limit):
-            yield from _rows(log, wanted, batch)
+            yield from _around_damage(wanted, partial(_rows, log, wanted), batch)
 
     return rows()  # so that a bad cursor is refused at once, and nothing is read before it is asked
 
@@ -130,21 +136,39 @@ def least_confident(
 
     def keys() -> Iterator[Key]:
         for commit in _candidates(log, wanted, END):
-            for number, said in enumerate(said_in(commit)):
+            found = _around_damage(wanted, lambda one: said_in(one[0]), [commit])
+            for number, said in enumerate(found):
                 if (key := (said.rank, commit.position, number)) > seen and _fits(said, wanted):
                     yield key
 
-    def rows(ranked: Iterator[Key]) -> Iterator[DecisionRow]:
-        for batch in batches(ranked, limit):
-            commits = _commits_at(log, {key[1] for key in batch})
-            said = {position: _said_in(log, commit) for position, commit in commits.items()}
-            picks = [_Pick(commits[key[1]], said[key[1]][key[2]], key) for key in batch]
-            yield from _rows(log, wanted, picks)
+    def rows_of(batch: list[Key]) -> Iterator[DecisionRow]:
+        commits = _commits_at(log, {key[1] for key in batch})
+        said = {position: _said_in(log, commit) for position, commit in commits.items()}
+        picks = [_Pick(commits[key[1]], said[key[1]][key[2]], key) for key in batch]
+        return _rows(log, wanted, picks)
 
-    # What a transaction sees may yet be rolled back, so it must not be remembered.
-    if wanted.is_review_queue and not log.open_transaction():
-        return rows(ranking_of(log).after(log, seen, wanted.label))
-    return rows(sorted_on_disk(keys(), width=3, keys=3))
+    def rows() -> Iterator[DecisionRow]:
+        if wanted.is_review_queue and (ranking := ranking_of(log)):
+            ranked = ranking.after(log, seen, wanted.label, wanted.on_damage)
+        else:
+            ranked = sorted_on_disk(keys(), width=3, keys=3)
+        for batch in batches(ranked, limit):
+            yield from _around_damage(wanted, rows_of, batch)
+
+    return rows()
+
+
+def _around_damage(
+    wanted: DecisionFilter, read: Callable[[list[T]], Iterable[U]], batch: list[T]
+) -> list[U]:
+    """A batch that meets damage is read again an item at a time, to lose only what it must."""
+    try:
+        return [*read(batch)]
+    except DamagedLogError as error:
+        if len(batch) == 1:
+            wanted.on_damage(error)
+            return []
+    return [each for item in batch for each in _around_damage(wanted, read, [item])]
 
 
 def _said_in(log: Log, commit: Commit) -> list[Said]:

@@ -12,6 +12,7 @@ from goalstate.audit.decision_rows import (
     newest_decisions,
 )
 from goalstate.audit.failure_rows import FailureFilter, FailureRow, newest_failures
+from goalstate.audit.ranking import OnDamage
 from goalstate.audit.reviews import record_review
 from goalstate.audit.search import Words, search_threads
 from goalstate.audit.statistics import Stats, gather_stats
@@ -68,8 +69,12 @@ class Reviewing(StoreBase):
         order: Literal["newest", "confidence"] = "newest",
         limit: int | None = None,
         after: str | None = None,
+        on_damage: OnDamage | None = None,
     ) -> Iterator[DecisionRow]:
-        """Label decisions, read as they are consumed. To go on, pass a row's cursor as `after`."""
+        """Label decisions, read as they are consumed. To go on, pass a row's cursor as `after`.
+
+        An unreadable commit raises, or else is passed to `on_damage` and its rows left out.
+        """
         if order not in _ORDERS:
             raise InputError(f"order: {order!r} is not one. {choices(str(order), _ORDERS)}")
         wanted = DecisionFilter(
@@ -80,6 +85,7 @@ class Reviewing(StoreBase):
             words=None if text is None else Words(text),
             current=_flag("current", current),
             reviewed=_flag("reviewed", reviewed),
+            on_damage=on_damage or _raise,
         )
         limit = _limit(limit)
         return islice(_ORDERS[order](self.log, wanted, after, limit), limit)
@@ -123,6 +129,10 @@ class Reviewing(StoreBase):
         progress: Progress | None = None,
     ) -> Stats:
         return gather_stats(self.log, Scope(**_scope(since, until, template=template)), progress)
+
+
+def _raise(error: Exception) -> None:
+    raise error
 
 
 def _scope(since: Moment | None, until: Moment | None, **ids: str | None) -> dict[str, Any]:
