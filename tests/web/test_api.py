@@ -50,12 +50,12 @@ def test_a_turn_is_worked_from_start_to_why(client, store):
 def test_a_later_turn_is_sent_and_cancelled(client, store):
     triaged(store, thread_id="t")
     sent = client.post("/api/send?thread_id=t", json={"goals": [TRIAGE], "retry_budget": 1}).json()
-    assert [(turn["status"], turn["retries_left"]) for turn in sent["turns"]][1] == ("open", 1)
+    assert [sent["turn"][name] for name in ("number", "status", "retries_left")] == [2, "open", 1]
     assert refusal(client.post("/api/send?thread_id=t", json={"message": "x"})) == (409, "conflict")
     late = client.post("/api/submit?thread_id=t&turn=1&goal=0", json=decisions()).json()
     assert not late["accepted"] and store.thread("t").status == "open"
     cancelled = client.post("/api/cancel?thread_id=t", json={"reason": "Not needed."})
-    assert cancelled.json()["status"] == "cancelled"
+    assert cancelled.json()["turn"]["status"] == "cancelled"
 
 
 @pytest.mark.parametrize(
@@ -167,6 +167,9 @@ def test_a_proposal_of_nan_still_makes_valid_json(client, store):
         ("POST launch", '{"template": "drive-audit"}', (400, "invalid_input"), "dataset_id"),
         ("POST submit?thread_id=t&goal=1", "{}", (404, "not_found"), "no goal 1"),
         ("POST submit?thread_id=t&goal=0&turn=0", "{}", (404, "not_found"), "no turn 0"),
+        ("POST submit?thread_id=t&goal=0&trun=2", "{}", (400, "invalid_input"), "mean 'turn'"),
+        ("GET why?dataset_id=ds&label=a", "", (400, "invalid_input"), "subject"),
+        ("POST start?thread_id=u", '{"message": "x"}', (400, "invalid_input"), "takes none"),
         ("POST review", '{"label": "a"}', (400, "invalid_input"), "applies: is required"),
     ],
 )  # fmt: skip
@@ -253,3 +256,47 @@ def test_the_feed_says_when_it_meets_damage(client, store, tamper):
     *sound, last = sent_events(client.get("/api/follow?after=start"))
     assert [each["data"]["seq"] for each in sound if each["data"]] == [1, 2, 3]
     assert (last["event"], last["data"]["error"]["code"]) == ("failure", "damaged_log")
+
+
+def test_a_repeat_keeps_to_its_own_turn_after_another_has_opened(client_of, store):
+    worked = []
+    client = client_of(store, agent=lambda turn: worked.append(turn.message))
+    thread = store.start("One.", [triage()], thread_id="t")
+    calls = {
+        "record-tool?thread_id=t": {"name": "look"},
+        "submit?thread_id=t&goal=0": decisions("a"),
+        "reply?thread_id=t": {"text": "Done."},
+        "send?thread_id=t": {"message": "Two.", "run": True},
+    }
+
+    def post_all():
+        return [
+            client.post(f"/api/{call}", json=body, headers={"idempotency-key": call})
+            for call, body in calls.items()
+        ]
+
+    first = post_all()
+    eventually(lambda: len(thread.refresh().turns) == 2 and thread.status == "completed")
+    entries = len(thread.send_text("For another agent.").history())
+    again = post_all()
+    assert [each.json() for each in again[:3]] == [each.json() for each in first[:3]]
+    assert (again[3].json()["turn"]["number"], again[3].json()["turn"]["message"]) == (2, "Two.")
+    client.post("/api/start", json={"message": "Last.", "run": True, "thread_id": "last"})
+    eventually(lambda: store.thread("last").status == "completed")
+    assert (worked, len(thread.refresh().history())) == (["Two.", "Last."], entries)
+
+
+def test_an_async_agent_works_a_turn(client_of, store):
+    async def agent(turn):
+        await turn.goals[0].submit(decisions("a"))
+
+    body = {"goals": [TRIAGE], "thread_id": "t", "run": True}
+    client_of(store, agent=agent).post("/api/start", json=body)
+    eventually(lambda: store.thread("t").status == "completed")
+
+
+def test_a_body_may_have_a_byte_order_mark_and_a_reply_needs_none(client_of, sqlite_store):
+    client = client_of(sqlite_store)
+    client.post("/api/start", content='{"thread_id": "t", "message": "é"}'.encode("utf-8-sig"))
+    assert sqlite_store.thread("t").turn.message == "é"
+    assert client.post("/api/reply?thread_id=t").json()["accepted"]

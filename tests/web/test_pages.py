@@ -1,4 +1,5 @@
 import re
+import signal
 from collections import Counter
 from datetime import timedelta
 from typing import get_args
@@ -15,6 +16,8 @@ from goalstate import (
     in_order,
 )
 from goalstate.core.events import Event
+from goalstate.store import reviewing
+from tests.servers.postgresql import Postgres
 from tests.support import cli, decision, events_goal, summary, triage, triaged, types, unavailable
 from tests.web import fleet
 from tests.web.reading import all_pages, links_of, refusal, text_of
@@ -268,7 +271,7 @@ def test_a_damaged_record_is_never_shown_as_sound(client, store, tamper, edited)
     listed = text_of(client.get("/"))
     assert "completed good" in listed and "damaged bad" in listed
     queue = text_of(client.get("/review"))
-    assert "damaged" in queue and "Forged" not in queue
+    assert "damaged" in queue and "Forged" not in queue and "a on other" in queue
     assert client.get("/thread?id=good").is_success
 
 
@@ -336,6 +339,24 @@ def test_the_overview_plots_the_stores_own_figures(client_of, sqlite_db):
     assert [sum(map(int, counts)) for counts in zip(*by_day, strict=True)] == [15, 2]
 
 
+def test_the_overview_counts_again_only_when_the_store_has_changed(client, store, monkeypatch):
+    counts, gather = [], reviewing.gather_stats
+    monkeypatch.setattr(
+        reviewing, "gather_stats", lambda *given: counts.append(1) or gather(*given)
+    )
+    for threads in 1, 2:
+        triaged(store)
+        for address in ["/overview", "/overview?days=7"] * 2:
+            assert f"Threads {threads} " in text_of(client.get(address))
+        assert len(counts) == 2 * threads
+
+
+def test_an_event_that_was_looked_for_and_not_found_has_a_why(client_of, sqlite_store):
+    sqlite_store.start(goals=[events_goal()]).goals[0].finish()
+    page = text_of(client_of(sqlite_store).get("/why?dataset_id=ds&subject=brake"))
+    assert "brake is not on ds" in page and "marked no such event" in page
+
+
 def test_a_long_history_is_plotted_in_few_columns_with_its_gaps():
     periods = plots.periods(
         [Day("2020-01-01", 1, 2), Day("2025-12-30", 3, 0), Day("2025-12-31", 4, 1)]
@@ -372,6 +393,33 @@ def test_a_report_is_whole_and_self_contained(db, tmp_path):
         assert not re.search(r"<script|<form| src=", html)
         for target in re.findall(r'href="([^"]*)"', html):
             assert target.startswith("data:") or f'id="{target[1:]}"' in html
+
+
+def test_a_report_prints_an_entry_once_however_many_labels_rest_on_it(client_of, sqlite_store):
+    for name in "first", "second":
+        turn = sqlite_store.start(goals=[triage(labels=[f"{name}-a", f"{name}-b"])]).turn
+        turn.record_tool("read", {}, f"The {name} result.")
+        turn.goals[0].submit(f"The {name} try.")
+        for label in "ab":
+            turn.goals[0].decide(f"{name}-{label}", True, "Seen.", 1)
+    html = client_of(sqlite_store).get("/report?dataset_id=ds").text
+    for said in "first result", "second result", "first try", "second try":
+        assert html.count(said) == 1
+    assert html.count("Shown in full above") == 4
+
+
+def test_a_standby_serves_every_page_though_it_cannot_be_followed(client_of):
+    with Postgres() as server:
+        with Store(server.url()) as store:
+            triaged(store, thread_id="t")
+        server.stop(signal.SIGINT)
+        (server.folder / "data/standby.signal").touch()
+        (server.folder / "data/standby.signal").chmod(0o666)
+        with Store(server.start().url(), read_only=True) as store:
+            client = client_of(store)
+            assert "Reload for news" in text_of(client.get("/thread?id=t"))
+            assert client.get("/overview").is_success
+            crawl(client, "/")
 
 
 def test_report_writes_nothing_when_it_cannot_report(sqlite_db, sqlite_store, tmp_path):

@@ -29,6 +29,7 @@ PAGES = [
     "/dataset?id=ds000007",
     "/collection?id=c",
     "/why?dataset_id=ds000007&subject=a",
+    "/overview",  # these three from their second visit on
     "/review",
     "/review?label=a",
 ]

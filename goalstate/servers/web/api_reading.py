@@ -131,7 +131,7 @@ def decisions(
 @router.get("/stats", response_model=shape(Stats))
 def stats(site: TheSite, since: AsOf = None, until: AsOf = None) -> Response:
     """Outcomes by day, label rates, confidence and rejection reasons. It reads the whole log."""
-    return ExactJSON(site.store.stats(since=since, until=until))
+    return ExactJSON(site.stats(since, until))
 
 
 @router.get("/templates", response_model=shape(list[TemplateInfo]))

@@ -11,6 +11,7 @@ from goalstate.errors import InputError
 from goalstate.goals.composition import Declarable
 from goalstate.goals.templates import Template
 from goalstate.limits import MAX_ID_LENGTH
+from goalstate.log.commits import key_digest
 from goalstate.projections.datasets import Review
 from goalstate.servers.web.exact_json import ExactJSON
 from goalstate.servers.web.reading import goal_of, turn_of
@@ -72,19 +73,38 @@ class Ruling(Body):
 
 
 @frozen
+class ThreadTurn:
+    """Only the turn concerned, so that a write costs no more on a long thread."""
+
+    thread_id: str
+    turn: TurnHandle
+
+
+@frozen
 class Recorded:
     ordinal: int
 
 
-def _turn(site: TheSite, actor: Actor, thread_id: Id, turn: Number | None = None) -> TurnHandle:
-    return turn_of(site.store.thread(thread_id), turn).acting_as(actor)
-
-
-TheTurn = Annotated[TurnHandle, Depends(_turn)]
 Key = Annotated[str | None, Header(alias="Idempotency-Key", min_length=1, max_length=MAX_ID_LENGTH)]
 
 
-@router.post("/start", response_model=shape(AgentThread), openapi_extra=takes(Start))
+def _turn(
+    site: TheSite, actor: Actor, thread_id: Id, turn: Number | None = None, key: Key = None
+) -> TurnHandle:
+    number = _turn_keyed(site, thread_id, key) if turn is None else turn
+    return turn_of(site.store.thread(thread_id), number).acting_as(actor)
+
+
+def _turn_keyed(site: Site, thread_id: str, key: str | None) -> int | None:
+    """A repeat means the turn that it meant at first, though others may have opened since."""
+    first = site.store.log.read_keyed(key_digest(thread_id, key)) if key else None
+    return first.turn if first else None
+
+
+TheTurn = Annotated[TurnHandle, Depends(_turn)]
+
+
+@router.post("/start", response_model=shape(ThreadTurn), openapi_extra=takes(Start))
 def start(site: TheSite, actor: Actor, text: BodyText, key: Key = None) -> Response:
     """Start a thread with its first turn."""
     body = read_body(Start, text)
@@ -92,15 +112,15 @@ def start(site: TheSite, actor: Actor, text: BodyText, key: Key = None) -> Respo
     return _opened(site, thread, body)
 
 
-@router.post("/send", response_model=shape(AgentThread), openapi_extra=takes(NextTurn))
+@router.post("/send", response_model=shape(ThreadTurn), openapi_extra=takes(NextTurn))
 def send(site: TheSite, actor: Actor, thread_id: Id, text: BodyText, key: Key = None) -> Response:
     """Open a thread's next turn."""
     body, thread = read_body(NextTurn, text), site.store.thread(thread_id)
     thread.send_text(body.message, _goals(body), actor=actor, key=key, **_rest(site, body))
-    return _opened(site, thread, body, thread.turn.number)
+    return _opened(site, thread, body, _turn_keyed(site, thread_id, key) or thread.turn.number)
 
 
-@router.post("/launch", response_model=shape(AgentThread), openapi_extra=takes(Launch))
+@router.post("/launch", response_model=shape(ThreadTurn), openapi_extra=takes(Launch))
 def launch(site: TheSite, actor: Actor, text: BodyText, key: Key = None) -> Response:
     """Start a thread from one of the server's templates, given by name."""
     body = read_body(Launch, text)
@@ -133,11 +153,12 @@ def reply(turn: TheTurn, text: BodyText, key: Key = None) -> Response:
     return ExactJSON(turn.reply(read_body(Reply, text).text, key=key))
 
 
-@router.post("/cancel", response_model=shape(AgentThread), openapi_extra=takes(Cancel))
+@router.post("/cancel", response_model=shape(ThreadTurn), openapi_extra=takes(Cancel))
 def cancel(site: TheSite, actor: Actor, thread_id: Id, text: BodyText, key: Key = None) -> Response:
     """Cancel the open turn."""
     reason = read_body(Cancel, text).reason
-    return ExactJSON(site.store.thread(thread_id).cancel(reason, actor=actor, key=key))
+    thread = site.store.thread(thread_id).cancel(reason, actor=actor, key=key)
+    return ExactJSON(ThreadTurn(thread_id, turn_of(thread, _turn_keyed(site, thread_id, key))))
 
 
 @router.post("/review", response_model=shape(Review), openapi_extra=takes(Ruling))
@@ -161,4 +182,4 @@ def _rest(site: Site, body: _Opening) -> dict[str, Any]:
 def _opened(site: Site, thread: AgentThread, body: _Opening, turn: int = 1) -> Response:
     if body.run:
         site.run_agent(thread, turn)
-    return ExactJSON(thread)
+    return ExactJSON(ThreadTurn(thread.thread_id, turn_of(thread, turn)))

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable
 from importlib.metadata import version
 
-from fastapi import FastAPI
+from fastapi import Depends, FastAPI
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 
@@ -12,7 +12,7 @@ from goalstate.goals.templates import Template
 from goalstate.servers.web import api_feed, api_reading, api_writing, forms, pages
 from goalstate.servers.web.failures import failure_response
 from goalstate.servers.web.guard import Authenticate, Guard
-from goalstate.servers.web.shapes import ERRORS
+from goalstate.servers.web.shapes import ERRORS, known_query
 from goalstate.servers.web.site import Site
 from goalstate.store.store import Store
 
@@ -48,7 +48,9 @@ def create_app(
     )
     app.state.site = Site(store, writable, templates, agent)
     for api in api_reading, api_writing, api_feed:
-        app.include_router(api.router, prefix="/api", responses=ERRORS)
+        app.include_router(
+            api.router, prefix="/api", responses=ERRORS, dependencies=[Depends(known_query)]
+        )
     app.include_router(pages.router)
     app.include_router(forms.router)
     for kind in GoalstateError, HTTPException, RequestValidationError, Exception:

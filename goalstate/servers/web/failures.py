@@ -75,5 +75,6 @@ def failure_response(request: Request, error: Exception) -> Response:
     if path.startswith("/api/"):
         return ExactJSON(failure.body, failure.status, headers)
     home = "../" * (path.count("/") - 1) or "./"
-    page = render("failure.html", failure=failure, home=home, query=request.query_params)
+    actor, query = request.scope.get("goalstate.actor"), request.query_params
+    page = render("failure.html", failure=failure, home=home, actor=actor, query=query)
     return HTMLResponse(page, failure.status, headers)

@@ -7,7 +7,7 @@ from urllib.parse import parse_qsl
 from fastapi import APIRouter, Depends, Response
 from fastapi.responses import RedirectResponse
 
-from goalstate.errors import InputError
+from goalstate.errors import DamagedLogError, InputError
 from goalstate.servers.web.pages import PAGE, Show
 from goalstate.servers.web.reading import damage_in
 from goalstate.servers.web.rendering import address
@@ -42,15 +42,17 @@ def review_queue(
     subject: Id | None = None,
 ) -> Response:
     """`dataset_id` and `subject` say what was just ruled on."""
+    faults: list[DamagedLogError] = []
     found = site.store.decisions(
         label=label.strip() or None, current=True, reviewed=False,
-        order="confidence", limit=PAGE + 1, after=after,
+        order="confidence", limit=PAGE + 1, after=after, on_damage=faults.append,
     )  # fmt: skip
     rows = list(found)
     return show(
         "review.html", rows=rows[:PAGE], next=rows[PAGE - 1].cursor if len(rows) > PAGE else None,
         damage=damage_in(site.store, (row.thread_id for row in rows)), label=label, after=after,
         ruled=dataset_id and site.store.why(dataset_id, subject),
+        faults=[*dict.fromkeys(map(str, faults))],
     )  # fmt: skip
 
 

@@ -1,7 +1,6 @@
 """The pages that only read."""
 
 import re
-from datetime import timedelta
 from functools import partial
 from secrets import token_urlsafe
 from typing import Annotated, Any, Literal, Protocol
@@ -18,13 +17,13 @@ from goalstate.servers.web import plots, reading
 from goalstate.servers.web.rendering import render
 from goalstate.servers.web.reports import dataset_report, thread_report
 from goalstate.servers.web.site import Actor, Id, Number, TheSite
-from goalstate.times import to_datetime
 
 router = APIRouter(include_in_schema=False)
 PAGE = 25
 _ENTRIES = 200
 _EVENTS = 100
 _IDS = 60
+_DAY = 86_400 * 10**9
 
 
 class _Show(Protocol):
@@ -63,7 +62,7 @@ def threads(
 @router.get("/thread")
 def thread(site: TheSite, show: Show, id: Id, at: Number | None = None) -> Response:
     store = site.store
-    cursor = store.feed_cursor()  # first, so that the feed misses nothing that the page lacks
+    cursor = reading.feed_cursor(store)  # first, so the feed misses nothing that the page lacks
     with store.log.snapshot():
         shown = reading.sound_thread(store, id, at)
         entries, total = shown.history()[-_ENTRIES:], store.log.head(id).entries
@@ -134,8 +133,9 @@ def why_goal(site: TheSite, show: Show, thread_id: Id, turn: Number, goal: Numbe
 
 @router.get("/overview")
 def overview(site: TheSite, show: Show, days: Literal["7", "30"] | None = None) -> Response:
-    since = days and to_datetime(site.store.writer.clock()) - timedelta(days=int(days))
-    stats = site.store.stats(since=since)
+    # Whole days, today among them, so that the first column is not a part of one.
+    today = site.store.writer.clock() // _DAY
+    stats = site.stats((today + 1 - int(days)) * _DAY if days else None)
     return show("overview.html", stats=stats, periods=plots.periods(stats.days), days=days)
 
 

@@ -1,14 +1,17 @@
 """Reads that the pages and the API share. None returns a thread whose chain it has not checked."""
 
 from collections.abc import Iterable
+from functools import lru_cache
 from itertools import islice
+from threading import Lock
 from typing import Any
 
 from attrs import evolve, frozen
 
+from goalstate.audit.statistics import Stats
 from goalstate.audit.why import require_sound
 from goalstate.core.lifecycle import TurnStatus
-from goalstate.errors import DamagedLogError, NotFoundError
+from goalstate.errors import BusyError, DamagedLogError, NotFoundError, StorageError
 from goalstate.projections import lookups
 from goalstate.projections.datasets import DatasetEvent
 from goalstate.projections.threads import ThreadSummary, summarize
@@ -31,6 +34,30 @@ class ThreadPage:
 class EventPage:
     events: list[DatasetEvent]
     next: str | None  # the `start` of the next page
+
+
+class RememberedStats:
+    """Counting reads the whole log, so it is done again only once the log has changed."""
+
+    def __init__(self, store: Store) -> None:
+        self._store, self._lock = store, Lock()
+        self._count = lru_cache(8)(lambda _, since, until: store.stats(since=since, until=until))
+
+    def __call__(self, since: Moment | None = None, until: Moment | None = None) -> Stats:
+        # Taken before the count, which may then be newer than its mark, but never older.
+        mark = feed_cursor(self._store) or object(), self._store.log.edit_mark()
+        with self._lock:  # visitors who come together share one count
+            return self._count(mark, since, until)
+
+
+def feed_cursor(store: Store) -> str | None:
+    """None on a PostgreSQL standby, which can be read but not followed."""
+    try:
+        return store.feed_cursor()
+    except (BusyError, DamagedLogError):
+        raise
+    except StorageError:
+        return None
 
 
 def sound_thread(store: Store, thread_id: str, at: Moment | None = None) -> AgentThread:

@@ -38,10 +38,17 @@ def dataset_report(store: Store, dataset_id: str) -> bytes:
         within = page == "why" and query.get("subject") in chapters
         return Markup(f' href="#{_anchor(query.get("subject"))}"' if within else "")
 
+    printed: dict[tuple[str, int], str] = {}
+
+    def place(thread_id: str, seq: int) -> tuple[str, bool]:
+        """An entry's anchor, and whether this is its first mention."""
+        is_first = (thread_id, seq) not in printed
+        return printed.setdefault((thread_id, seq), f"entry-{len(printed)}"), is_first
+
     events = plots.by_time(dataset.events)
     return _report(
         store, dataset_id, link, thread=None, dataset=dataset, whys=whys, goal_whys=goal_whys,
-        events=events, axis=plots.time_axis(events), zoomed=False, anchor=_anchor,
+        events=events, axis=plots.time_axis(events), zoomed=False, anchor=_anchor, place=place,
     )  # fmt: skip
 
 

@@ -6,10 +6,13 @@ from types import UnionType
 from typing import Annotated, Any, TypeVar, get_args, get_origin, get_type_hints
 
 import attrs
+from fastapi import Request
+from fastapi.dependencies.models import Dependant
 from pydantic import BaseModel, ConfigDict, StringConstraints, create_model
 
+from goalstate.errors import InputError
 from goalstate.goals.judging import parse
-from goalstate.goals.problems import refuse
+from goalstate.goals.problems import choices, refuse
 from goalstate.store.goal import GoalHandle
 from goalstate.store.plain import field_names
 from goalstate.store.thread import AgentThread
@@ -46,9 +49,22 @@ def takes(body: type[BaseModel] | str) -> dict[str, Any]:
     return {"requestBody": {"required": True, "content": {"application/json": {"schema": schema}}}}
 
 
+async def known_query(request: Request) -> None:
+    """If ignored, a misspelt filter or `turn` would answer another question than was asked."""
+    known = _query_names(request.scope["route"].dependant)
+    for name in request.query_params:
+        if name not in known:
+            advice = choices(name, sorted(known)) if known else "It takes none."
+            raise InputError(f"this call has no query parameter {name!r:.100}. {advice}")
+
+
+def _query_names(part: Dependant) -> set[str]:
+    return {each.alias for each in part.query_params}.union(*map(_query_names, part.dependencies))
+
+
 def read_body(model: type[BodyT], text: str) -> BodyT:
     """By the parser of answers, for its limit on nesting and its wording."""
-    body, problems = parse(model, text)
+    body, problems = parse(model, text or "{}")
     refuse(problems)
     assert isinstance(body, model)
     return body

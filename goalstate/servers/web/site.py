@@ -15,6 +15,8 @@ from goalstate.errors import GoalsFailedError, GoalstateError, InputError, NotFo
 from goalstate.goals.problems import choices
 from goalstate.goals.templates import Template
 from goalstate.limits import MAX_ID_LENGTH
+from goalstate.servers.web.reading import RememberedStats
+from goalstate.store.running_async import run_any
 from goalstate.store.store import Store
 from goalstate.store.thread import AgentThread
 from goalstate.values import check_id
@@ -28,6 +30,7 @@ class Site:
         self, store: Store, writable: bool, templates: Iterable[Template], agent: object
     ) -> None:
         self.store, self.writable = store, writable
+        self.stats = RememberedStats(store)
         self.templates: dict[str, Template] = {}
         for template in templates:
             if self.templates.setdefault(template.name, template) is not template:
@@ -62,8 +65,10 @@ class Site:
     def _work(self, turn: tuple[str, int]) -> None:
         try:
             thread = self.store.thread(turn[0])
-            if thread.turn.number == turn[1]:  # or else it has ended, and another has opened
-                thread.run(self.agent)
+            if (
+                self.agent and thread.turn.number == turn[1]
+            ):  # or else it has ended, and another has opened
+                run_any(thread, self.agent)
         except GoalsFailedError:
             pass  # the thread says so itself
         except (Exception, SystemExit) as error:  # either would end this worker
@@ -87,7 +92,7 @@ async def _actor(request: Request) -> str:
 
 
 async def _text(request: Request) -> str:
-    return (await request.body()).decode(errors="backslashreplace")
+    return (await request.body()).decode("utf-8-sig", "backslashreplace")
 
 
 TheSite = Annotated[Site, Depends(_site)]

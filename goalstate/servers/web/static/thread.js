@@ -61,7 +61,7 @@ function showLastEntry() {
 function follow() {
   feed?.close();
   // A browser keeps six connections to a server, so a tab that is out of sight gives its own up.
-  if (document.hidden) return;
+  if (document.hidden || !cursor) return;
   const address = new URL(slider.dataset.feed, location.href);
   address.searchParams.set("after", cursor);
   feed = new EventSource(address);
