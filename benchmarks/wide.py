@@ -1,6 +1,6 @@
 """What the `wide_*` sections share: a job in a process of its own, to have its own peak memory.
 
-Each process starts with the libraries loaded, which is about 100 MB of every peak.
+Each process starts with the libraries loaded, so every peak includes them.
 """
 
 import resource

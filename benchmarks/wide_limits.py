@@ -40,8 +40,7 @@ def cli(*arguments: object) -> str:
 
 
 def http(path: str, body: str) -> str:
-    query = {"thread_id": THREAD, "goal": 0}
-    return web(Store(DB)).post(f"/api/{path}", params=query, content=body).text
+    return web(Store(DB)).post(f"/api/{path}", content=body).text
 
 
 async def mcp(tool: str, **arguments: Any) -> object:
@@ -65,7 +64,7 @@ def answer(make: Make) -> Calls:
     return {
         "sync": lambda: Store(DB).thread(THREAD).goals[0].submit(make()).feedback,
         "async": lambda: asyncio.run(submit_async(make())),
-        "HTTP": lambda: http("submit", make()),
+        "HTTP": lambda: http(f"submit?thread_id={THREAD}&goal=0", make()),
         "MCP": lambda: asyncio.run(mcp("submit", goal=TOOL, answer=make())),
         "CLI": lambda: cli("submit", THREAD, saved("answer.json", make())),
     }
@@ -74,7 +73,9 @@ def answer(make: Make) -> Calls:
 def tool_result(make: Make) -> Calls:
     return {
         "sync": lambda: Store(DB).thread(THREAD).turn.record_tool("read", {}, make()),
-        "HTTP": lambda: http("record-tool", json.dumps({"name": "read", "result": make()})),
+        "HTTP": lambda: http(
+            f"record-tool?thread_id={THREAD}", json.dumps({"name": "read", "result": make()})
+        ),
         "MCP": lambda: asyncio.run(mcp("record_evidence", name="read", result=make())),
     }
 
