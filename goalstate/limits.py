@@ -18,10 +18,13 @@ MAX_TOOL_OUTPUT = 20_000  # characters that a model sees of a data tool's or an 
 MAX_CSV_BYTES = 256 * 1024 * 1024  # a file that query_csv loads
 MAX_QUERY_SECONDS = 10
 MAX_BUNDLE_LINE = 256 * 1024 * 1024  # one commit in a bundle
+MAX_RECORD_BYTES = 128 * 1024 * 1024  # one JSON value in a transcript file
 MAX_NOTE_BYTES = 64 * 1024  # a key or checkpoint file
 MAX_BATCH_BYTES = 1_500_000  # a Temporal batch's dataset ids and values, as JSON
 MAX_BATCH_CONCURRENCY = 1_000
 MAX_BATCH_MISSES = 500  # listed in a batch's result
-MAX_DOCUMENT_BYTES = 1024 * 1024  # a definition or a template, with its YAML aliases written out
+MAX_DOCUMENT_BYTES = (
+    1024 * 1024
+)  # a definition or a template, with its aliases written out; a CSV line
 MAX_BATCH_ROWS = 1_000_000
 MAX_JOBS = 64  # a batch's threads at work at once

@@ -445,3 +445,12 @@ def test_the_airline_transcripts_against_a_file_defined_goal(sqlite_db, data, tm
             record = json.loads(line)  # in these, each result comes straight after its call
             results = [(m["name"], m["content"]) for m in record["traj"] if m["role"] == "tool"]
             assert [(c[0], c[2]) for c in calls_in(threads[record["task_id"]])] == results
+
+
+@pytest.mark.parametrize("start", ['{"messages": "', '{\n"messages": "'])
+def test_a_runaway_file_is_refused_at_the_limit(tmp_path, start):
+    with (tmp_path / "big.json").open("w") as file:
+        file.write(start)
+        file.truncate(2**30)
+    ran = cli("import", tmp_path / "big.json", "--db", tmp_path / "goals.db")
+    assert ran.status == 2 and "big.json" in ran.err and "limit of 128 MiB" in ran.err

@@ -13,6 +13,7 @@ from typing import Annotated, Any, ClassVar, Generic, TypeVar
 
 from attrs import define, frozen
 from pydantic import BaseModel, ConfigDict, StringConstraints, ValidationError
+from pydantic_core import from_json, to_json
 
 from goalstate.errors import DeclarationError, MissingCodeError
 from goalstate.goals.problems import LABEL_CHARACTERS, Problem, shape_problem
@@ -90,7 +91,7 @@ class Goal(BaseModel, Generic[AnswerT]):
 
     def answer_schema(self) -> dict[str, Any]:
         """The JSON Schema of the goal's tool."""
-        return self.answer_type.model_json_schema() | {"additionalProperties": False}
+        return dict(from_json(_schema_of(self.answer_type)), additionalProperties=False)
 
     def result_schema(self) -> dict[str, Any]:
         """What a later goal's `{{steps.…}}` may refer to."""
@@ -184,6 +185,12 @@ def _load(cls: type[Goal[Any]], spec: bytes) -> Goal[Any]:
     except ValidationError as error:
         raise _declaration_error(cls, error) from None
     return goal
+
+
+@lru_cache(maxsize=128)
+def _schema_of(model: type[BaseModel]) -> bytes:
+    """As text, since each goal edits its own copy."""
+    return to_json(model.model_json_schema())
 
 
 def _register(cls: type[Goal[Any]]) -> None:

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from difflib import get_close_matches
 from hashlib import sha256
+from itertools import islice
 from json import dumps
 from typing import Any
 
@@ -40,9 +41,10 @@ def read_batch(
     rows, faults, seen = list[BatchRow](), list[str](), Counter[str]()
     with located(path), open_table(path, template.variables) as table:
         columns = _columns(table.header, template, shared)
-        for line, cells in table.rows:
-            if len(rows) == MAX_BATCH_ROWS:
-                raise InputError(f"has more than the limit of {MAX_BATCH_ROWS:,} rows")
+        listed = [*islice(table.rows, MAX_BATCH_ROWS + 1)]  # counting is quick; checking is not
+        if len(listed) > MAX_BATCH_ROWS:
+            raise InputError(f"has more than the limit of {MAX_BATCH_ROWS:,} rows")
+        for line, cells in listed:
             try:
                 texts = dict(_texts(columns, cells, table, template))
                 values = template.complete({**shared, **template.parse_values(texts)})

@@ -4,10 +4,11 @@ import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import date, time
+from functools import partial
 from math import isfinite
 from os import PathLike
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, TextIO
 
 from goalstate.errors import DeclarationError, InputError
 from goalstate.goals.problems import path_text
@@ -95,3 +96,11 @@ def _plain(value: Any, path: tuple[str | int, ...] = ()) -> Any:
     if isinstance(value, str):
         value.encode()  # refuses half of a surrogate pair, which no log could hold
     return value.isoformat() if isinstance(value, date | time) else value
+
+
+def bounded_lines(file: TextIO, limit: int) -> Iterator[str]:
+    """A file with no line break, which is likely the wrong file, must not be read whole."""
+    for number, line in enumerate(iter(partial(file.readline, limit + 1), ""), 1):
+        if len(line) > limit:
+            raise InputError(f"line {number} is longer than the limit of {limit >> 20} MiB")
+        yield line

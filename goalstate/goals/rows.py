@@ -10,7 +10,8 @@ from itertools import chain, islice
 from attrs import frozen
 
 from goalstate.errors import InputError
-from goalstate.goals.files import FilePath
+from goalstate.goals.files import FilePath, bounded_lines
+from goalstate.limits import MAX_DOCUMENT_BYTES
 
 _SEPARATORS = ",;\t|"
 _LINES_SEARCHED = 100
@@ -29,9 +30,10 @@ def open_table(path: FilePath, expected: Collection[str] = ()) -> Iterator[Table
     """Rows are read as they are asked for. `expected` column names help to find the header."""
     try:
         with open(path, encoding="utf-8-sig", newline="") as file:
-            first = [*islice(file, _LINES_SEARCHED)]
+            lines = bounded_lines(file, MAX_DOCUMENT_BYTES)
+            first = [*islice(lines, _LINES_SEARCHED)]
             separator, start = _layout(first, {*map(column_key, expected)})
-            rows = _rows(chain(first[start:], file), separator, start, strict=True)
+            rows = _rows(chain(first[start:], lines), separator, start, strict=True)
             _, header = next(rows)
             yield Table(header, (row for row in rows if row[1] != header), separator)
     except OSError as error:

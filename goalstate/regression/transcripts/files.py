@@ -4,10 +4,12 @@ import json
 from collections.abc import Iterator, Sequence
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 from goalstate.errors import InputError
+from goalstate.goals.files import bounded_lines, located
 from goalstate.goals.problems import choices
+from goalstate.limits import MAX_RECORD_BYTES
 from goalstate.regression.transcripts.parts import Json
 
 _MESSAGE_LISTS = ("messages", "input", "contents", "steps")
@@ -33,11 +35,20 @@ def records_in(path: Path, *, pointed_into: bool) -> Iterator[tuple[str, Any]]:
 def _values_in(path: Path) -> Iterator[tuple[str, Any]]:
     # A byte that is not UTF-8 is refused once its line is known.
     with path.open(encoding="utf-8-sig", errors="surrogateescape") as file:
-        lines = ((number, line) for number, line in enumerate(file, 1) if line.strip())
+        numbered = enumerate(_lines_of(path, file), 1)
+        lines = ((number, line) for number, line in numbered if line.strip())
         for count, (number, line) in enumerate(lines):
             if not count and not _is_whole(line):
-                line += file.read()
+                line += file.read(MAX_RECORD_BYTES + 1 - len(line))
+                if len(line) > MAX_RECORD_BYTES:
+                    limit = f"the limit of {MAX_RECORD_BYTES >> 20} MiB for one JSON value"
+                    raise InputError(f"{path} is larger than {limit}; save it as JSON Lines")
             yield f"{path}, line {number}", _parsed(line.rstrip(), path, number)
+
+
+def _lines_of(path: Path, file: TextIO) -> Iterator[str]:
+    with located(path):
+        yield from bounded_lines(file, MAX_RECORD_BYTES)
 
 
 def _is_whole(line: str) -> bool:
