@@ -1,5 +1,6 @@
 """Contenders take rounds in turn, so that a slow moment of the machine falls on all of them."""
 
+import gc
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -18,6 +19,8 @@ class Table:
 
     @contextmanager
     def timing(self, row: str, name: str, count: int = 1) -> Iterator[None]:
+        gc.collect()
+        gc.freeze()  # so that nobody pays to sweep what the others have imported or made
         began = perf_counter()
         yield
         self.add(f"{row} (µs)", name, (perf_counter() - began) / count * 1e6)

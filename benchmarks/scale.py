@@ -11,7 +11,7 @@ from benchmarks.work import job
 
 _LIBRARIES = (
     "import sqlite3, attrs, msgspec, transitions, typer, rich.console, rich.table; "
-    "from pydantic import BaseModel, Field"
+    "import pydantic; pydantic.create_model('Any', field=int)"  # it imports most of itself only now
 )
 
 

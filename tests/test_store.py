@@ -1,6 +1,8 @@
 """The store and its handles: running, keys, transactions, projections and the past."""
 
 import json
+import multiprocessing
+import os
 import pickle
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -27,6 +29,7 @@ from goalstate import (
     Store,
 )
 from goalstate.goals.summary import SummaryResult
+from goalstate.log.randomness import random_hex
 from tests.support import codes, decisions, events_goal, summary, triage, triaged, types
 
 NOON = datetime(2030, 1, 1, 12, 0, 0, 123457, tzinfo=UTC)
@@ -280,6 +283,13 @@ def test_any_text_survives(db):
         assert thread.metadata == {text: [text]} and store.verify().ok
         with pytest.raises(StorageError, match="read-only"):
             store.start("Hi")
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="there is no fork here")
+def test_a_forked_process_repeats_no_salt_or_id():
+    random_hex()
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        assert pool.apply(random_hex) != random_hex()
 
 
 def test_a_closed_store_says_so(store):

@@ -1,5 +1,6 @@
 """The entry point. Only the module of the command that was asked for is imported."""
 
+import gc
 import sys
 from collections.abc import Sequence
 from importlib import import_module
@@ -68,7 +69,12 @@ def main(arguments: Sequence[str] | None = None) -> None:
     # A narrow encoding, as on some Windows consoles, must not end a report halfway.
     getattr(sys.stdout, "reconfigure", dict)(errors="backslashreplace")
     try:
-        build_app(next(iter(arguments), None))(arguments, prog_name="goalstate")
+        # What imports make lives to the end, so to sweep it, now or at exit, is time lost.
+        gc.disable()
+        app = build_app(next(iter(arguments), None))
+        gc.freeze()
+        gc.enable()
+        app(arguments, prog_name="goalstate")
     except (GoalstateError, OSError) as error:
         from goalstate.values import printable
 

@@ -4,11 +4,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from itertools import starmap
-from os import urandom
 from typing import Any
 
 from goalstate.errors import GoalstateError, InputError, StorageError
 from goalstate.log.commits import FORMAT, Commit, Head, Link, Links, read_outcome
+from goalstate.log.randomness import random_hex
 
 COLUMNS = "stream, version, turn, seq, at, action, actor, key, prev, digest, hash, outcome, body"
 SELECT_COMMITS = f"SELECT {COLUMNS}, position FROM goalstate_commits"
@@ -89,7 +89,7 @@ class Log(ABC):
 
     def edit_mark(self) -> str:
         """A word that changes whenever commits may have been changed behind the guards."""
-        return urandom(8).hex()  # never the same, for a database that cannot tell
+        return random_hex()  # never the same, for a database that cannot tell
 
     def scrub(self) -> None:  # noqa: B027
         """Remove what the database still holds of erased bodies, as far as it can."""

@@ -15,6 +15,7 @@ _FORK_WAIT_MS = 5_000
 _SETTINGS = """
 PRAGMA synchronous=FULL;
 PRAGMA fullfsync=ON;  -- without it, a sync on macOS stops short of the disk
+PRAGMA cache_size=-8000;  -- in kB; a large transaction that spills is written twice
 PRAGMA wal_autocheckpoint=4000;  -- SQLite's usual 4 MB, in our smaller pages
 """
 

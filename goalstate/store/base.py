@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from datetime import datetime
-from os import urandom
 from typing import Any, Self
 
 from msgspec import Raw
@@ -17,6 +16,7 @@ from goalstate.goals.problems import choices
 from goalstate.log.base import Log
 from goalstate.log.commits import is_thread
 from goalstate.log.opening import Location, open_log
+from goalstate.log.randomness import random_hex
 from goalstate.projections import links
 from goalstate.projections.datasets import Collection, Dataset, read_collection, read_dataset
 from goalstate.projections.threads import ThreadSummary, list_threads, load_past
@@ -109,7 +109,7 @@ class StoreBase:
 
     def thread_id_for(self, given: str | None) -> str:
         if given is None:  # ids that follow the clock keep inserts at one end of the index
-            return f"th_{self.writer.clock() // 10**6:011x}{urandom(8).hex()}"
+            return f"th_{self.writer.clock() // 10**6:011x}{random_hex()[:16]}"
         if not is_thread(given := check_id("thread_id", given)):
             raise InputError("thread_id must not start with $, which marks the store's own streams")
         return given
