@@ -10,6 +10,7 @@ from goalstate.core.evolve import evolve
 from goalstate.core.lifecycle import GoalStatus, IllegalEventError, TurnStatus
 from goalstate.core.state import NO_TURN, TurnState
 from goalstate.errors import DamagedLogError
+from goalstate.log.base import Log
 from goalstate.log.commits import (
     REVIEWS_PREFIX,
     Commit,
@@ -24,7 +25,7 @@ from goalstate.log.commits import (
     read_outcome,
 )
 from goalstate.projections.links import apply_links, links_of
-from goalstate.values import encodable
+from goalstate.values import check_id, encodable
 
 
 @frozen
@@ -164,6 +165,21 @@ class StreamCheck:
             if self._kept_body:
                 message = f"the thread is erased, but commit {self._kept_body} still has its body"
                 raise _BrokenError("erasure_incomplete", message)
+
+
+def require_sound(log: Log, thread_id: str) -> None:
+    """Raise if the thread's chain is damaged."""
+    if fault := StreamCheck(log.read(check_id("thread_id", thread_id))).fault:
+        refuse_to_show([fault])
+
+
+def refuse_to_show(faults: Sequence[Fault]) -> None:
+    if faults:
+        raise DamagedLogError(f"the record is damaged, so it is not shown: {first_few(faults)}")
+
+
+def first_few(faults: Sequence[Fault]) -> str:
+    return "; ".join(map(str, faults[:5]))
 
 
 def _check_other_stream(commit: Commit, events: Sequence[e.Event]) -> None:

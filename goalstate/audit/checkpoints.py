@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from itertools import islice
 
 from goalstate.audit import tree
+from goalstate.audit.chain import first_few
 from goalstate.audit.coverage import signature_faults
 from goalstate.audit.merkle import Frontier
 from goalstate.audit.notes import Checkpoint, PrivateKey
@@ -68,7 +69,7 @@ def _add_new_commits(log: Log) -> None:
     if seen != mark:
         cursor = None
         if problems := verify(log).problems:
-            raise _refusal(log, "; ".join(map(str, problems[:5])))
+            raise _refusal(log, first_few(problems))
     unseen = _unseen(log, cursor)
     # Each batch is read and checked outside the lock, which leaves writers their turn.
     while batch := list(islice(unseen, tree.BATCH)):

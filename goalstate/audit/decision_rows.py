@@ -15,10 +15,10 @@ from typing import NamedTuple, TypeVar
 
 from attrs import frozen
 
+from goalstate.audit.chain import require_sound
 from goalstate.audit.ranking import Key, OnDamage, ranking_of
 from goalstate.audit.said import Said, said_in
 from goalstate.audit.search import Words
-from goalstate.audit.why import require_sound
 from goalstate.core import events as e
 from goalstate.errors import DamagedLogError
 from goalstate.log.base import Log

@@ -99,6 +99,14 @@ def labels_of(story: GoalStory) -> set[str]:
     }
 
 
+def spelling_of(given: str, labels: set[str]) -> str | None:
+    """The label as it was declared, if only one can be meant."""
+    if given in labels:
+        return given
+    alike = [each for each in labels if each.casefold() == given.casefold()]
+    return alike[0] if len(alike) == 1 else None
+
+
 def summary_decision(story: GoalStory) -> Decision | None:
     summary = story.findings.get("summary")
     changed = story.change is not None and story.change.summary

@@ -6,8 +6,8 @@ from datetime import datetime
 
 from attrs import frozen
 
+from goalstate.audit.chain import require_sound
 from goalstate.audit.decision_rows import Scope
-from goalstate.audit.why import require_sound
 from goalstate.core import events as e
 from goalstate.log.base import Log
 from goalstate.projections.forks import template_of

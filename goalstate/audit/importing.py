@@ -6,6 +6,7 @@ from itertools import starmap
 from attrs import define, field
 
 from goalstate.audit import coverage, tree
+from goalstate.audit.chain import first_few
 from goalstate.audit.erasure import erasure_of, remove_bodies, scrub_after_commit
 from goalstate.audit.merkle import Frontier
 from goalstate.audit.verify import verify
@@ -63,7 +64,7 @@ def derive(bundle: BundleLog) -> None:
 def require_intact(bundle: BundleLog) -> None:
     derive(bundle)
     if problems := verify(bundle).problems:
-        listed = "; ".join(map(str, problems[:5]))
+        listed = first_few(problems)
         raise DamagedLogError(f"nothing was imported, as {bundle.name} is damaged: {listed}")
 
 

@@ -5,7 +5,7 @@ from hashlib import sha256
 
 from msgspec.structs import replace
 
-from goalstate.audit.decisions import labels_of
+from goalstate.audit.decisions import labels_of, spelling_of
 from goalstate.core.events import LabelReviewed
 from goalstate.errors import ConflictError, NotFoundError
 from goalstate.goals.problems import choices
@@ -56,10 +56,8 @@ def _known_label(log: Log, dataset_id: str, given: str, reviews: list[Review]) -
         for story in stories_of(log.read(thread_id)):
             if story.state.declared.dataset == dataset_id:
                 labels |= labels_of(story)
-    if given in labels:
-        return given
-    if len(spellings := [each for each in labels if each.casefold() == given.casefold()]) == 1:
-        return spellings[0]
+    if (label := spelling_of(given, labels)) is not None:
+        return label
     raise NotFoundError(
         f"no goal on dataset {dataset_id} asked about {given!r}. {choices(given, sorted(labels))}"
     )

@@ -5,129 +5,24 @@ chains are checked, and a damaged one raises rather than being shown.
 """
 
 from collections.abc import Sequence
-from datetime import datetime
-from enum import StrEnum
 from functools import cached_property
-from typing import Literal, Self
-
-from attrs import field, frozen
+from typing import Self
 
 from goalstate.audit import decisions as read
-from goalstate.audit.chain import Fault, StreamCheck
+from goalstate.audit.chain import StreamCheck, refuse_to_show
 from goalstate.audit.coverage import source_faults
 from goalstate.audit.decisions import Decision, Standing
 from goalstate.audit.erasure import Erasure, erasure_in
 from goalstate.audit.verify import index_fault
-from goalstate.errors import DamagedLogError, InputError, NotFoundError
+from goalstate.audit.why_report import Finding, Kind, Why
+from goalstate.errors import InputError, NotFoundError
 from goalstate.log.base import Log
 from goalstate.log.commits import REVIEWS_PREFIX, Commit, Link
 from goalstate.projections.datasets import Review, recorded_by, reviews_of, rulings
-from goalstate.projections.history import Attempt, ToolCall
 from goalstate.projections.links import DATASET, REVIEWS
 from goalstate.projections.stories import GoalStory, stories_of
 from goalstate.times import to_datetime
 from goalstate.values import check_id, encodable
-
-Kind = Literal["label", "event", "summary", "goal"]
-
-
-class Finding(StrEnum):
-    APPLIED = "applied"
-    DECIDED_AGAINST = "decided_against"
-    PENDING = "pending"
-    PROPOSED_IN_FAILED_GOAL = "proposed_in_failed_goal"
-    ASKED_IN_FAILED_GOAL = "asked_in_failed_goal"  # and nobody proposed that it applies
-    NOT_LIVE = "not_live"  # decided only in a fork or an imported transcript
-    NEVER_CONSIDERED = "never_considered"
-
-
-_WHY_NOT = {
-    Finding.DECIDED_AGAINST: "it was decided against",
-    Finding.PENDING: "its goal is still pending",
-    Finding.PROPOSED_IN_FAILED_GOAL: "it was proposed in a goal that failed",
-    Finding.ASKED_IN_FAILED_GOAL: "the goal that considered it failed",
-    Finding.NOT_LIVE: "it was decided only in a fork or a transcript",
-    Finding.NEVER_CONSIDERED: "it was never considered",
-}
-
-
-@frozen(kw_only=True)
-class Why:
-    dataset_id: str | None
-    kind: Kind
-    subject: str
-    finding: Finding
-    applied: bool
-    decision: Decision | None  # the agents' decision that stands or, with none, the last try
-    earlier: list[Decision]  # counted, and outranked by `decision`
-    later: list[Decision]  # counted, and made after the moment asked about
-    uncounted: list[Decision]  # in goals that failed, are pending or are not live
-    ruling: Review | None = None  # it outranks `decision`
-    reviews: list[Review] = field(factory=list)
-    erasures: list[Erasure]
-    known: list[str] = field(factory=list)  # what was considered, when the subject never was
-    commits_checked: int
-    caveat: str | None = None
-
-    @property
-    def headline(self) -> str:
-        """The answer in one sentence."""
-        if self.kind == "goal" and self.decision:
-            status = "achieved" if self.decision.applies else self.decision.standing
-            return f"Goal {self.subject}: {status}"
-        subject = "A summary" if self.kind == "summary" else self.subject
-        if self.applied:
-            return f"{subject} is on {self.dataset_id}" + " by a reviewer's ruling" * bool(
-                self.ruling
-            )
-        if not self.commits_checked:
-            return f"No goal was ever declared on a dataset {self.dataset_id}: never considered"
-        because = _WHY_NOT[self.finding] + " by a reviewer" * bool(self.ruling)
-        return f"{subject} is not on {self.dataset_id}: {because}"
-
-    @property
-    def decisions(self) -> list[Decision]:
-        """Every counted decision, from the lowest rank to the highest."""
-        stands = self.decision and self.decision.standing is Standing.COUNTED
-        return [*self.earlier, *([self.decision] if self.decision and stands else []), *self.later]
-
-    @property
-    def justification(self) -> str | None:
-        """The grounds for `applied`: the reviewer's reason, or else the agent's."""
-        if self.ruling:
-            return self.ruling.reason
-        return self.decision.justification if self.decision else None
-
-    @property
-    def confidence(self) -> float | None:
-        if self.ruling:
-            return None
-        return self.decision.confidence if self.decision else None
-
-    @property
-    def actor(self) -> str | None:
-        if self.ruling:
-            return self.ruling.reviewer
-        return self.decision.actor if self.decision else None
-
-    @property
-    def at(self) -> datetime | None:
-        if self.ruling:
-            return self.ruling.at
-        return self.decision.at if self.decision else None
-
-    @property
-    def meaning(self) -> str | None:
-        return self.decision.meaning if self.decision else None
-
-    @property
-    def evidence(self) -> list[ToolCall]:
-        """The tool calls cited or, where none is, those of its turn before the decision."""
-        return (self.decision.evidence or self.decision.tool_calls) if self.decision else []
-
-    @property
-    def rejected(self) -> list[Attempt]:
-        return self.decision.rejected if self.decision else []
 
 
 class _Sources:
@@ -136,7 +31,7 @@ class _Sources:
     def __init__(self, log: Log, streams: Sequence[str]) -> None:
         self.commits: dict[str, list[Commit]] = {stream: log.read(stream) for stream in streams}
         checks = [StreamCheck(commits) for commits in self.commits.values()]
-        _refuse([check.fault for check in checks if check.fault])
+        refuse_to_show([check.fault for check in checks if check.fault])
         self.erased = {check.stream for check in checks if check.erased}
         self.links: set[Link] = {link for check in checks for link in check.links}
         self.count = sum(check.commits for check in checks)
@@ -162,10 +57,10 @@ class DatasetRecord:
             self._threads = sorted({encodable(str(link[2])) for link in links})
             links.update(log.links(REVIEWS + dataset_id))
             self._sources = _Sources(log, [*self._threads, self._reviews])
-            _refuse([*source_faults(log, self._sources.commits)])
+            refuse_to_show([*source_faults(log, self._sources.commits)])
         subjects = DATASET + dataset_id, REVIEWS + dataset_id
         real = {link for link in self._sources.links if link[0] in subjects}
-        _refuse(
+        refuse_to_show(
             [index_fault(link, missing=link in real) for link in sorted(links ^ real, key=ascii)]
         )
 
@@ -208,11 +103,6 @@ class DatasetRecord:
         return [story for story in every if story.state.declared.dataset == self._dataset_id]
 
 
-def require_sound(log: Log, thread_id: str) -> None:
-    """Raise if the thread's chain is damaged."""
-    _Sources(log, [check_id("thread_id", thread_id)])
-
-
 def explain(log: Log, dataset_id: str, subject: str | None, until: int | None = None) -> Why:
     """`subject` is a label or a dataset event's id. None asks about the summary."""
     return DatasetRecord(log, dataset_id).explain(subject, until)
@@ -236,12 +126,10 @@ def explain_goal(log: Log, thread_id: str, number: int) -> Why:
 
 
 def _identify(subject: str | None, labels: set[str], stories: list[GoalStory]) -> tuple[Kind, str]:
-    if subject in labels:
-        return "label", str(subject)
     if subject is None:
         return "summary", "summary"
-    if len(spellings := [each for each in labels if each.casefold() == subject.casefold()]) == 1:
-        return "label", spellings[0]
+    if (label := read.spelling_of(subject, labels)) is not None:
+        return "label", label
     if subject == "summary":
         return "summary", subject
     events = [event for story in stories for event in read.dataset_events_of(story)]
@@ -328,9 +216,3 @@ def _finding(decision: Decision | None, ruling: Review | None) -> Finding:
 def _caveat(log: Log, until: int | None) -> str | None:
     as_of = None if until is None else f"This is how it stood at {to_datetime(until).isoformat()}."
     return " ".join(filter(None, [as_of, log.caveat])) or None
-
-
-def _refuse(faults: list[Fault]) -> None:
-    if faults:
-        listed = "; ".join(map(str, faults[:5]))
-        raise DamagedLogError(f"the record is damaged, so it is not shown: {listed}")

@@ -4,7 +4,8 @@ from typing import Annotated
 
 import typer
 
-from goalstate.audit.why import DatasetRecord, require_sound
+from goalstate.audit.chain import require_sound
+from goalstate.audit.why import DatasetRecord
 from goalstate.cli import options, views
 from goalstate.cli.options import DEFAULT_DB, At, Db, Json, print_json, to_read
 from goalstate.cli.terminal import console, line

@@ -9,7 +9,8 @@ from rich.console import Group
 from rich.text import Text
 
 from goalstate.audit.decisions import Decision, Standing
-from goalstate.audit.why import Finding, Why, explain_goal
+from goalstate.audit.why import explain_goal
+from goalstate.audit.why_report import Finding, Why
 from goalstate.cli.options import DEFAULT_DB, At, Db, Json, print_json, to_read
 from goalstate.cli.terminal import console, line, table, text, when
 from goalstate.errors import InputError

@@ -9,7 +9,7 @@ from attrs import frozen
 from msgspec.structs import replace
 from pydantic_core import core_schema
 
-from goalstate.audit.why import require_sound
+from goalstate.audit.chain import require_sound
 from goalstate.core import actions as a
 from goalstate.core import events as e
 from goalstate.core.state import NO_TURN

@@ -10,7 +10,8 @@ from goalstate.audit.files import has_content, naming_errors, replacing
 from goalstate.audit.importing import Imported
 from goalstate.audit.notes import Checkpoint, PrivateKey, PublicKey
 from goalstate.audit.verify import Verification, verify
-from goalstate.audit.why import Why, explain
+from goalstate.audit.why import explain
+from goalstate.audit.why_report import Why
 from goalstate.core.actions import Cancel, Erase
 from goalstate.errors import ConflictError, InputError
 from goalstate.log.bundles import BundleLog, FilePath, open_bundle

@@ -9,7 +9,7 @@ from hashlib import sha256
 from msgspec import Raw
 from msgspec.structs import replace
 
-from goalstate.audit.why import require_sound
+from goalstate.audit.chain import require_sound
 from goalstate.core import events as e
 from goalstate.core.draft import Draft
 from goalstate.core.state import ThreadState

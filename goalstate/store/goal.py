@@ -4,7 +4,8 @@ from collections.abc import Iterable, Iterator
 from datetime import datetime
 from typing import Any, Generic, TypeVar
 
-from goalstate.audit.why import Why, explain_goal
+from goalstate.audit.why import explain_goal
+from goalstate.audit.why_report import Why
 from goalstate.core.actions import Call, Submit
 from goalstate.core.events import Form, plain
 from goalstate.core.lifecycle import GoalStatus

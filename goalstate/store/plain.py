@@ -8,7 +8,7 @@ from typing import Any
 
 import attrs
 
-from goalstate.audit.why import Why
+from goalstate.audit.why_report import Why
 from goalstate.core.events import plain
 from goalstate.projections.feed import FeedEntry
 from goalstate.projections.history import Attempt, Entry

@@ -6,9 +6,11 @@ from attrs import frozen
 from fastapi import APIRouter, Query, Response
 
 from goalstate.agents.tools import Tool
+from goalstate.audit.chain import require_sound
 from goalstate.audit.decision_rows import DecisionRow
 from goalstate.audit.statistics import Stats
-from goalstate.audit.why import DatasetRecord, Why, require_sound
+from goalstate.audit.why import DatasetRecord
+from goalstate.audit.why_report import Why
 from goalstate.core.lifecycle import TurnStatus
 from goalstate.errors import InputError
 from goalstate.projections.datasets import Dataset

@@ -8,8 +8,8 @@ from typing import Any
 
 from attrs import evolve, frozen
 
+from goalstate.audit.chain import require_sound
 from goalstate.audit.statistics import Stats
-from goalstate.audit.why import require_sound
 from goalstate.core.lifecycle import TurnStatus
 from goalstate.errors import BusyError, DamagedLogError, NotFoundError, StorageError
 from goalstate.projections import lookups
