@@ -4,6 +4,7 @@ MAX_BYTES = 16 * 1024 * 1024  # an answer, a declaration, a message, a tool's ar
 MAX_DEPTH = 64
 MAX_ID_LENGTH = 256
 MAX_GOALS = 100
+DEFAULT_RETRY_BUDGET = 3
 MAX_RETRY_BUDGET = 1_000_000
 MAX_VOCABULARY = 50
 MAX_NAME_LENGTH = 100
@@ -23,8 +24,7 @@ MAX_NOTE_BYTES = 64 * 1024  # a key or checkpoint file
 MAX_BATCH_BYTES = 1_500_000  # a Temporal batch's dataset ids and values, as JSON
 MAX_BATCH_CONCURRENCY = 1_000
 MAX_BATCH_MISSES = 500  # listed in a batch's result
-MAX_DOCUMENT_BYTES = (
-    1024 * 1024
-)  # a definition or a template, with its aliases written out; a CSV line
+# A definition or a template, with its aliases written out; a line of CSV.
+MAX_DOCUMENT_BYTES = 1024 * 1024
 MAX_BATCH_ROWS = 1_000_000
 MAX_JOBS = 64  # a batch's threads at work at once

@@ -6,6 +6,9 @@ from datetime import UTC, datetime, timedelta
 
 from goalstate.errors import InputError
 
+SECOND = 10**9
+DAY = 86_400 * SECOND
+
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
 _DIGITS = re.compile(r"-?[0-9]{1,30}")

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from datetime import datetime
 from itertools import accumulate
+from os import PathLike
 from typing import Any
 
 import msgspec
@@ -14,6 +15,8 @@ from pydantic_core import to_jsonable_python
 
 from goalstate.errors import InputError
 from goalstate.limits import MAX_BYTES, MAX_DEPTH, MAX_ID_LENGTH
+
+FilePath = str | PathLike[str]
 
 JSON_STRING = re.compile(r'"[^"\\]*+(?:\\.[^"\\]*+)*+"?', re.DOTALL)
 _NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))

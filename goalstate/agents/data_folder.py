@@ -10,6 +10,7 @@ from pathlib import Path
 from attrs import frozen
 
 from goalstate.errors import InputError
+from goalstate.values import FilePath
 
 _NUMBER = re.compile(r"\d+")
 
@@ -46,7 +47,7 @@ class DatasetFiles:
 class DataFolder:
     """A folder that is one dataset, or that holds a subfolder or files for each of several."""
 
-    def __init__(self, path: str | os.PathLike[str], *, batch: bool) -> None:
+    def __init__(self, path: FilePath, *, batch: bool) -> None:
         given = Path(os.path.abspath(os.path.expanduser(path)))
         self._root = Path(os.path.realpath(os.path.expanduser(path)))
         if not os.fspath(path) or not self._root.is_dir():

@@ -9,6 +9,7 @@ from typing import Any
 
 from goalstate.agents.turn import Agent, AsyncAgent
 from goalstate.errors import InputError, needs_extra
+from goalstate.values import FilePath
 
 # Known without importing Pydantic AI, and most are also the names of modules.
 _PROVIDERS = ("openai", "openai-chat", "anthropic", "google", "bedrock", "groq", "cohere", "ollama")
@@ -53,9 +54,7 @@ def resolve_async_agent(agent: object) -> AsyncAgent:
     return run
 
 
-def model_agent(
-    name: str, data: str | os.PathLike[str] | None = None, *, batch: bool = False
-) -> Agent:
+def model_agent(name: str, data: FilePath | None = None, *, batch: bool = False) -> Agent:
     """An agent on the model `provider:model`, with read-only tools over the files in `data`.
 
     In a `batch`, each dataset must have a subfolder or files of its own there.

@@ -1,6 +1,5 @@
 """The agent that a model's name stands for."""
 
-import os
 from typing import Any
 
 from pydantic_ai import Agent
@@ -12,10 +11,11 @@ from goalstate.agents.pydantic_ai_hooks import Caller
 from goalstate.agents.turn import Turn
 from goalstate.core.events import GoalDeclared
 from goalstate.errors import InputError, MissingCodeError
+from goalstate.values import FilePath
 
 
 class NamedModel(PydanticAgent):
-    def __init__(self, name: str, data: str | os.PathLike[str] | None, *, batch: bool) -> None:
+    def __init__(self, name: str, data: FilePath | None, *, batch: bool) -> None:
         self._data = None if data is None else DataFolder(data, batch=batch)
         try:
             model = infer_model(name)

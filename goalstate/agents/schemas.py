@@ -7,13 +7,12 @@ a provider cannot express is told to the model in a description, and still holds
 import json
 import re
 from collections.abc import Callable, Iterator
-from typing import Any, TypeAlias
+from typing import Any
 from urllib.parse import unquote
 
 from goalstate.goals.placeholders import PLACEHOLDER
 from goalstate.goals.problems import NOT_BLANK
-
-Schema: TypeAlias = dict[str, Any]
+from goalstate.goals.schemas import Schema
 
 _HOLD_A_MAP = {"properties", "patternProperties", "dependentSchemas", "$defs"}
 _HOLD_A_LIST = {"anyOf", "oneOf", "allOf", "prefixItems"}

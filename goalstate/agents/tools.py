@@ -8,11 +8,11 @@ from typing import Any
 from attrs import frozen
 
 from goalstate.agents import schemas
-from goalstate.agents.schemas import Schema
 from goalstate.core.actions import GIVE_UP_TOOL
 from goalstate.core.state import GoalState, TurnState
 from goalstate.goals.base import load_goal
 from goalstate.goals.problems import shorten
+from goalstate.goals.schemas import Schema
 
 _LONGEST_TASK = 900  # some OpenAI deployments refuse a description past 1,024 characters
 _ANTHROPIC_STRICT = Counter(tools=20, optionals=24, unions=16)  # over a whole request

@@ -12,16 +12,10 @@ from goalstate.audit.files import has_content, replacing
 from goalstate.audit.notes import Checkpoint
 from goalstate.errors import DamagedLogError, InputError, NotFoundError
 from goalstate.log.base import COLUMNS, SELECT_COMMITS, Log
-from goalstate.log.bundles import (
-    BundleLog,
-    FilePath,
-    commit_line,
-    header_line,
-    is_bundle,
-    trailer_line,
-)
+from goalstate.log.bundles import BundleLog, commit_line, header_line, is_bundle, trailer_line
 from goalstate.log.commits import REVIEWS_PREFIX, Commit, is_thread
 from goalstate.projections.links import DATASET, Progress, by_stream
+from goalstate.values import FilePath
 
 _WHOLE = f"""SELECT {COLUMNS}, position, leaf FROM goalstate_commits
     LEFT JOIN goalstate_leaves USING (stream, version) ORDER BY position"""

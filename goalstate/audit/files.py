@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from goalstate.errors import InputError
-from goalstate.log.bundles import FilePath
+from goalstate.values import FilePath
 
 
 def has_content(path: FilePath) -> bool:

@@ -16,7 +16,7 @@ from attrs import field, frozen
 from goalstate.audit.files import naming_errors
 from goalstate.errors import InputError
 from goalstate.limits import MAX_NOTE_BYTES
-from goalstate.log.bundles import FilePath
+from goalstate.values import FilePath
 
 _ED25519 = b"\x01"
 _PRIVATE = "PRIVATE+KEY+"

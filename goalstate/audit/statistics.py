@@ -14,10 +14,9 @@ from goalstate.log.commits import REVIEWS_PREFIX, Commit, is_thread, read_events
 from goalstate.projections.datasets import ranked_changes
 from goalstate.projections.forks import source_of, template_of
 from goalstate.projections.links import DATASET, Progress, by_stream
-from goalstate.times import to_datetime
+from goalstate.times import DAY, to_datetime
 
 _BINS = 10
-_DAY = 86_400 * 10**9
 _REJECTIONS = (e.AnswerRejected, e.ReplyRejected, e.EffectRefused)
 
 
@@ -154,7 +153,7 @@ class _Tally:
 
     def stats(self) -> Stats:
         days = [
-            Day(to_datetime(day * _DAY).date().isoformat(), n["achieved"], n["failed"])
+            Day(to_datetime(day * DAY).date().isoformat(), n["achieved"], n["failed"])
             for day, n in sorted(self._days.items())
         ]
         labels = [
@@ -196,7 +195,7 @@ class _Tally:
     def _add_ending(self, commit: Commit, event: e.GoalAchieved | e.GoalFailed) -> None:
         if isinstance(event, e.GoalFailed):
             self._failures[event.code] += 1
-        self._days[commit.at // _DAY][event.type.removeprefix("goal_")] += 1
+        self._days[commit.at // DAY][event.type.removeprefix("goal_")] += 1
 
     def _add_decisions(self, commit: Commit) -> None:
         for _, label, applies, confidence, _ in said_in(commit):

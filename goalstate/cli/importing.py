@@ -11,6 +11,7 @@ from goalstate.cli.goal_code import Imports
 from goalstate.cli.options import DEFAULT_DB, Db, Json, print_json
 from goalstate.cli.terminal import progress, say
 from goalstate.errors import InputError
+from goalstate.limits import DEFAULT_RETRY_BUDGET
 from goalstate.log.bundles import is_bundle
 from goalstate.store.store import Store
 
@@ -80,7 +81,7 @@ def import_file(
             {tool: goal or None for tool, goal in mapped.items()},
             template.parse_values(assignments("--set", values)),
             assignments("--set-from", set_from),
-            3 if retry_budget is None else retry_budget,
+            DEFAULT_RETRY_BUDGET if retry_budget is None else retry_budget,
         )
     elif for_goals:
         raise InputError("--map, --set, --set-from and --retry-budget need --goals TEMPLATE")

@@ -12,7 +12,7 @@ from goalstate.cli.running import AgentName, Data, ModelName, chosen_agent, work
 from goalstate.cli.terminal import console, text
 from goalstate.errors import InputError
 from goalstate.goals.templates import Template
-from goalstate.limits import MAX_JOBS, MAX_RETRY_BUDGET
+from goalstate.limits import DEFAULT_RETRY_BUDGET, MAX_JOBS, MAX_RETRY_BUDGET
 from goalstate.store.plain import as_data
 from goalstate.store.store import Store
 from goalstate.store.thread import AgentThread
@@ -37,7 +37,7 @@ def launch(
     ] = None,
     retry_budget: Annotated[
         int, typer.Option(min=0, max=MAX_RETRY_BUDGET, help="Retries a turn.")
-    ] = 3,
+    ] = DEFAULT_RETRY_BUDGET,
     imports: Imports = None,
     actor: Actor = None,
     db: Db = DEFAULT_DB,

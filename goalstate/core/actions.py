@@ -5,6 +5,7 @@ from typing import ClassVar, Literal, TypeAlias
 from msgspec import Raw, Struct
 
 from goalstate.core.events import ABSENT, Form, GoalDeclared, Origin, ThreadStarted
+from goalstate.limits import DEFAULT_RETRY_BUDGET
 
 GIVE_UP_TOOL = "give_up"
 
@@ -13,7 +14,7 @@ class OpenTurn(Struct, frozen=True, tag=True):
     name: ClassVar[str] = "open_turn"
     message: str | None = None
     goals: tuple[GoalDeclared, ...] = ()
-    retry_budget: int = 3
+    retry_budget: int = DEFAULT_RETRY_BUDGET
     deadline: int | None = None
     timeout: int | None = None  # a deadline this long after the turn opens
     start: ThreadStarted | None = None  # set when the turn starts its thread

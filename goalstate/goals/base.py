@@ -16,7 +16,7 @@ from pydantic import BaseModel, ConfigDict, StringConstraints, ValidationError
 from pydantic_core import from_json, to_json
 
 from goalstate.errors import DeclarationError, MissingCodeError
-from goalstate.goals.problems import LABEL_CHARACTERS, Problem, shape_problem
+from goalstate.goals.problems import LABEL_CHARACTERS, Problem, Route, shape_problem
 from goalstate.limits import MAX_NAME_LENGTH
 from goalstate.times import to_datetime
 
@@ -105,9 +105,7 @@ class Goal(BaseModel, Generic[AnswerT]):
         """Faults in the goal itself that depend on the time. Any one refuses the declaration."""
         return ()
 
-    def check_early(
-        self, context: Context, unfilled: Collection[tuple[str | int, ...]]
-    ) -> Iterable[Problem]:
+    def check_early(self, context: Context, unfilled: Collection[Route]) -> Iterable[Problem]:
         """What `check_declaration` can tell while these paths still wait for earlier results."""
         return ()
 

@@ -12,12 +12,13 @@ from typing import Any
 from attrs import frozen
 
 from goalstate.errors import DeclarationError, InputError
-from goalstate.goals.files import FilePath, located
+from goalstate.goals.files import located
 from goalstate.goals.parameters import value_problems
 from goalstate.goals.problems import refuse, shorten
 from goalstate.goals.rows import Table, column_key, open_table
 from goalstate.goals.templates import Template
 from goalstate.limits import MAX_BATCH_ROWS
+from goalstate.values import FilePath
 
 _FAULTS_LISTED = 20
 _TOTALS = re.compile(r"(grand )?totals?:?", re.IGNORECASE)

@@ -12,8 +12,8 @@ from goalstate.goals.base import Context, Goal
 from goalstate.goals.datasets import Answer, Prose, objects_in
 from goalstate.goals.definitions import GoalDefinition, Preferences
 from goalstate.goals.output_models import MODELS, typed, with_defaults
-from goalstate.goals.problems import Problem, shape_problem, shorten
-from goalstate.goals.schemas import Route, forgiven, schema_problems
+from goalstate.goals.problems import Problem, Route, shape_problem, shorten
+from goalstate.goals.schemas import forgiven, schema_problems
 from goalstate.goals.shapes import with_output
 from goalstate.limits import MAX_PROBLEMS
 

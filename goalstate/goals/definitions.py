@@ -12,7 +12,7 @@ from pydantic_core import to_json
 from goalstate.errors import DeclarationError
 from goalstate.goals.checks import Check, as_input, compile_check, specimen
 from goalstate.goals.datasets import Prose
-from goalstate.goals.files import FilePath, located, read_document
+from goalstate.goals.files import located, read_document
 from goalstate.goals.judging import parse
 from goalstate.goals.output_models import MODELS, schema_of_model
 from goalstate.goals.parameters import Parameter, as_json, completed, value_problems
@@ -20,6 +20,7 @@ from goalstate.goals.placeholders import find_bindings, is_certain
 from goalstate.goals.problems import Problem, path_text, refuse
 from goalstate.goals.schemas import JSON_TYPES, Schema, check_schema, route_fault, schema_problems
 from goalstate.goals.shapes import schema_of_example
+from goalstate.values import FilePath
 
 if TYPE_CHECKING:
     from goalstate.goals.defined import DefinedGoal

@@ -6,15 +6,13 @@ from contextlib import contextmanager
 from datetime import date, time
 from functools import partial
 from math import isfinite
-from os import PathLike
 from pathlib import Path
 from typing import Any, BinaryIO, TextIO
 
 from goalstate.errors import DeclarationError, InputError
-from goalstate.goals.problems import path_text
+from goalstate.goals.problems import Route, path_text
 from goalstate.limits import MAX_DEPTH, MAX_DOCUMENT_BYTES
-
-FilePath = str | PathLike[str]
+from goalstate.values import FilePath
 
 
 class _Pairs(list[tuple[str, Any]]):
@@ -79,7 +77,7 @@ def parse(text: str, suffix: str) -> Any:
     raise InputError("the file's name must end in .json, .yaml, .yml or .toml")
 
 
-def _plain(value: Any, path: tuple[str | int, ...] = ()) -> Any:
+def _plain(value: Any, path: Route = ()) -> Any:
     if len(path) > MAX_DEPTH:
         raise RecursionError
     if isinstance(value, dict | _Pairs):

@@ -11,7 +11,7 @@ from pydantic_core import ErrorDetails, from_json, to_json
 
 from goalstate.goals.base import Context, Goal
 from goalstate.goals.datasets import Answer
-from goalstate.goals.problems import Problem, choices, path_text, shape_problem
+from goalstate.goals.problems import Problem, Route, choices, path_text, shape_problem
 from goalstate.limits import MAX_BYTES, MAX_DEPTH, MAX_PROBLEMS
 from goalstate.values import encodable, too_deep, too_large
 
@@ -63,7 +63,7 @@ def parse(model: type[ModelT], text: str) -> tuple[ModelT | object, list[Problem
         text = to_json(root[0]).decode()
 
 
-def _not_finite(data: object, path: tuple[str | int, ...] = ()) -> Iterator[Problem]:
+def _not_finite(data: object, path: Route = ()) -> Iterator[Problem]:
     if isinstance(data, float) and not isfinite(data):
         yield Problem("invalid_value", path_text(path), "must be a finite number")
     elif isinstance(data, dict):

@@ -12,8 +12,8 @@ from pydantic_core import from_json, to_json
 
 from goalstate.errors import DeclarationError, InputError
 from goalstate.goals.files import parse
-from goalstate.goals.problems import Problem, choices, path_text, refuse, shorten
-from goalstate.goals.schemas import Route, Schema, check_schema, schema_problems
+from goalstate.goals.problems import Problem, Route, choices, path_text, refuse, shorten
+from goalstate.goals.schemas import Schema, check_schema, schema_problems
 
 _BOOLEANS = dict.fromkeys(("true", "yes", "y", "on", "1"), True)
 _BOOLEANS |= dict.fromkeys(("false", "no", "n", "off", "0"), False)

@@ -17,7 +17,7 @@ from pydantic_core import from_json, to_json
 
 from goalstate.errors import DeclarationError
 from goalstate.goals.base import load_result
-from goalstate.goals.problems import Problem, path_text
+from goalstate.goals.problems import Problem, Route, path_text
 
 # Whatever follows `steps.` is a reference, as are `data set` and `id | trim`, so that a
 # placeholder that is miswritten is refused and not kept as text.
@@ -29,7 +29,7 @@ STEPS = "steps."
 class Binding:
     """A string at `path`. Its `parts` alternate: text, reference, text, and so on."""
 
-    path: tuple[str | int, ...]
+    path: Route
     parts: tuple[str, ...]
 
     @property
@@ -48,7 +48,7 @@ class Binding:
         return "".join(map(_text, values))
 
 
-def find_bindings(data: Any, path: tuple[str | int, ...] = ()) -> Iterator[Binding]:
+def find_bindings(data: Any, path: Route = ()) -> Iterator[Binding]:
     if isinstance(data, str):
         parts = PLACEHOLDER.split(data)
         if len(parts) > 1:
@@ -130,7 +130,7 @@ def resolve(
     return to_json(data)
 
 
-def _put(data: Any, path: tuple[str | int, ...], value: object) -> None:
+def _put(data: Any, path: Route, value: object) -> None:
     for step in path[:-1]:
         data = data[step]
     data[path[-1]] = value

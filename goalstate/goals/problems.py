@@ -8,6 +8,8 @@ from pydantic_core import ErrorDetails
 
 from goalstate.errors import DeclarationError
 
+Route = tuple[str | int, ...]  # the keys and indexes that lead to a part of a value
+
 NOT_BLANK = r"\S"
 LABEL_CHARACTERS = r"^[A-Za-z0-9_-]+$"
 _PATTERN_MEANINGS = {

@@ -10,8 +10,9 @@ from itertools import chain, islice
 from attrs import frozen
 
 from goalstate.errors import InputError
-from goalstate.goals.files import FilePath, bounded_lines
+from goalstate.goals.files import bounded_lines
 from goalstate.limits import MAX_DOCUMENT_BYTES
+from goalstate.values import FilePath
 
 _SEPARATORS = ",;\t|"
 _LINES_SEARCHED = 100

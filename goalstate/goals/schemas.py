@@ -9,14 +9,13 @@ from typing import TYPE_CHECKING, Any
 from pydantic_core import from_json, to_json
 
 from goalstate.errors import DeclarationError
-from goalstate.goals.problems import Problem, choices, path_text, shorten
+from goalstate.goals.problems import Problem, Route, choices, path_text, shorten
 from goalstate.values import too_deep
 
 if TYPE_CHECKING:
     from jsonschema_rs import Draft202012Validator, ValidationError
 
 Schema = dict[str, Any]
-Route = tuple[str | int, ...]
 JSON_TYPES = ("string", "number", "integer", "boolean", "object", "array", "null")
 
 _HOLD_SCHEMAS = """items prefixItems contains additionalProperties propertyNames unevaluatedItems

@@ -14,11 +14,12 @@ from goalstate.goals.base import Goal, goal_class, load_goal, spec_of
 from goalstate.goals.composition import Filled, Group
 from goalstate.goals.defined import DefinedGoal
 from goalstate.goals.definitions import GoalDefinition, Types
-from goalstate.goals.files import FilePath, located
+from goalstate.goals.files import located
 from goalstate.goals.parameters import as_json, completed
 from goalstate.goals.placeholders import Binding, fill_variables, find_bindings, is_certain
 from goalstate.goals.problems import Problem, refuse, shape_problem
 from goalstate.limits import MAX_GOALS
+from goalstate.values import FilePath
 
 _FORMS = "a goal has a goal_type or a definition, or is all_of or in_order with a list of goals"
 

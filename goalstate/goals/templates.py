@@ -13,13 +13,14 @@ from goalstate.errors import DeclarationError
 from goalstate.goals.composition import Declarable, leaves_of, waits_of
 from goalstate.goals.datasets import Prose
 from goalstate.goals.definitions import GoalDefinition, Part, Types
-from goalstate.goals.files import FilePath, located, read_document
+from goalstate.goals.files import located, read_document
 from goalstate.goals.judging import parse
 from goalstate.goals.parameters import Parameter, as_json, completed, value_problems
 from goalstate.goals.placeholders import STEPS, fill_variables, find_bindings
 from goalstate.goals.problems import Problem, refuse
 from goalstate.goals.schemas import Schema
 from goalstate.goals.sketches import Sketch, Sketcher
+from goalstate.values import FilePath
 
 _TEMPLATE_KEYS = ("goals", "message", "variables")
 

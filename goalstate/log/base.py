@@ -10,6 +10,7 @@ from goalstate.errors import GoalstateError, InputError, StorageError
 from goalstate.log.commits import FORMAT, Commit, Head, Link, Links, read_outcome
 from goalstate.log.randomness import random_hex
 
+TABLES = [f"goalstate_{name}" for name in ("meta", "commits", "links", "leaves", "nodes")]
 COLUMNS = "stream, version, turn, seq, at, action, actor, key, prev, digest, hash, outcome, body"
 SELECT_COMMITS = f"SELECT {COLUMNS}, position FROM goalstate_commits"
 # Tool calls and notes decide nothing and can be large. Without a body, one reads as if erased.

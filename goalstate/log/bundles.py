@@ -11,23 +11,23 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from typing import Annotated, BinaryIO, TypeAlias, TypeVar
+from typing import BinaryIO, TypeVar
 
 import msgspec
-from msgspec import Meta, Raw, Struct
+from msgspec import Raw, Struct
 
+from goalstate.core.events import Int64
 from goalstate.errors import DamagedLogError, InputError, NotFoundError
 from goalstate.limits import MAX_BUNDLE_LINE
 from goalstate.log.base import VersionConflictError, check_format
 from goalstate.log.commits import FORMAT, Commit, Links, encode, place
 from goalstate.log.sqlite import TEMPORARY, SqliteLog
+from goalstate.values import FilePath
 
 ADD_LEAF = "INSERT INTO goalstate_leaves (leaf, stream, version) VALUES (?, ?, ?)"
 _START = re.compile(rb'(?:\xef\xbb\xbf)?\s*\{\s*"goalstate_bundle"\s*:\s*(\d+)')
 _TRAILER = re.compile(rb'\{\s*"end"')
 
-Integer: TypeAlias = Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)]
-FilePath: TypeAlias = str | os.PathLike[str]
 T = TypeVar("T")
 
 
@@ -41,19 +41,19 @@ class Line(Struct, forbid_unknown_fields=True, omit_defaults=True, kw_only=True,
     """A commit. What a reader of a diff wants comes first, and the hashes last."""
 
     stream: str
-    version: Integer
+    version: Int64
     action: str
     actor: str | None
     body: Raw
     outcome: Raw
-    turn: Integer
-    seq: Integer
-    at: Integer
+    turn: Int64
+    seq: Int64
+    at: Int64
     key: str | None
     prev: str
     digest: str
     hash: str
-    leaf: Integer | None = None
+    leaf: Int64 | None = None
     proof: list[bytes] | None = None
 
 

@@ -6,10 +6,9 @@ the columns and the plan that our definition has. That needs no right on it, and
 
 from collections.abc import Callable, Iterator
 
-from goalstate.log.base import Log
+from goalstate.log.base import TABLES, Log
 from goalstate.log.postgres_views import VIEWS
 
-_TABLES = [f"goalstate_{name}" for name in ("meta", "commits", "links", "leaves", "nodes")]
 _RELATIONS = """SELECT relname, CASE relkind WHEN 'v' THEN pg_get_viewdef(oid) END FROM pg_class
     WHERE relkind IN ('r', 'p', 'v', 'm', 'f') AND relnamespace =
         (SELECT relnamespace FROM pg_class WHERE oid = 'goalstate_commits'::regclass)"""
@@ -19,7 +18,7 @@ _TRIES = 3  # new statistics can change a plan between one look and the next
 def impostors(log: Log, prefix: str, shape_of: Callable[[str], object]) -> Iterator[str]:
     """`shape_of` gives a query's columns and plan, or None if it has none."""
     found: dict[str, str | None] = dict(log.query(_RELATIONS))
-    yield from (name for name in _TABLES if found.get(name))
+    yield from (name for name in TABLES if found.get(name))
     prefix = "goalstate_" if "goalstate_events" in found else prefix
     # The other views read this one, which is judged on its own.
     over_events = f"WITH {prefix}events AS NOT MATERIALIZED ({VIEWS['events']}) SELECT * FROM "

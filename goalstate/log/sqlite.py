@@ -23,20 +23,20 @@ from goalstate.log.base import (
     ADD_LINK,
     OUTRANKED,
     REMOVE_LINK,
+    TABLES,
     VersionConflictError,
     check_format,
 )
 from goalstate.log.batching import Batcher, Write
 from goalstate.log.commits import Commit, Links
-from goalstate.log.sessions import SessionLog
-from goalstate.log.sqlite_pool import FilePool, Pool, PrivatePool
+from goalstate.log.sessions import Lender, SessionLog
+from goalstate.log.sqlite_pool import FilePool, PrivatePool
 from goalstate.log.sqlite_views import VIEWS
 
 MEMORY = ":memory:"
 TEMPORARY = ":temporary:"  # a nameless file that SQLite deletes on closing
 # Commits are a kilobyte or two, so smaller pages waste less and write less at each sync.
 _PAGE_SIZE = 1024
-_TABLES = {f"goalstate_{name}" for name in ("meta", "commits", "links", "leaves", "nodes")}
 
 
 class SqliteLog(SessionLog[sqlite3.Connection]):
@@ -118,7 +118,7 @@ class SqliteLog(SessionLog[sqlite3.Connection]):
     def _impostors(self) -> Iterator[str]:
         """Views that would show an auditor something other than the log."""
         found = dict(self.query("SELECT lower(name), sql FROM sqlite_master WHERE type = 'view'"))
-        yield from found.keys() & _TABLES
+        yield from found.keys() & TABLES
         found |= dict(self.query("SELECT lower(name), '' FROM sqlite_master WHERE type = 'table'"))
         prefix = "goalstate_" if "goalstate_events" in found else self._view_prefix
         for name, select in VIEWS.items():
@@ -130,7 +130,7 @@ class SqliteLog(SessionLog[sqlite3.Connection]):
         sql = "SELECT position FROM goalstate_commits ORDER BY position LIMIT 1 OFFSET ?"
         return next((row[0] for row in self.query(sql, (ordinal - 1,))), 0)
 
-    def _open_pool(self, path: str) -> Pool:
+    def _open_pool(self, path: str) -> Lender[sqlite3.Connection]:
         if path in (MEMORY, TEMPORARY):
             return PrivatePool(MEMORY if path == MEMORY else "", self._timeout)
         try:

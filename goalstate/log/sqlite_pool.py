@@ -6,7 +6,6 @@ import time
 from pathlib import Path
 from queue import Empty, SimpleQueue
 from threading import Lock
-from typing import Protocol
 from weakref import WeakSet
 
 from goalstate.errors import BusyError, DamagedLogError, StorageError
@@ -18,12 +17,6 @@ PRAGMA fullfsync=ON;  -- without it, a sync on macOS stops short of the disk
 PRAGMA cache_size=-8000;  -- in kB; a large transaction that spills is written twice
 PRAGMA wal_autocheckpoint=4000;  -- SQLite's usual 4 MB, in our smaller pages
 """
-
-
-class Pool(Protocol):
-    def take(self) -> sqlite3.Connection: ...
-    def give(self, connection: sqlite3.Connection) -> None: ...
-    def close(self) -> None: ...
 
 
 def _connect(uri: str, timeout: float) -> sqlite3.Connection:

@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from typing import Any
 
-Location = tuple[str | int, ...]
+from goalstate.goals.problems import Route
 
 
-def changed_values(a: Any, b: Any, path: Location = ()) -> Iterator[tuple[Location, Any, Any]]:
+def changed_values(a: Any, b: Any, path: Route = ()) -> Iterator[tuple[Route, Any, Any]]:
     if type(a) is type(b) is dict:
         for key in a | b:  # a field left out is null: strict tool modes send one for the other
             yield from changed_values(a.get(key), b.get(key), (*path, key))

@@ -32,6 +32,7 @@ from goalstate.regression.recorded import (
     threads_in,
 )
 from goalstate.store.store import Store
+from goalstate.values import FilePath
 
 if TYPE_CHECKING:
     from goalstate.goals.templates import Template
@@ -69,7 +70,7 @@ class _SkippedError(Exception):
 
 
 def check(
-    *paths: str | os.PathLike[str],
+    *paths: FilePath,
     template: "Template | None" = None,
     values: Mapping[str, Any] | None = None,
 ) -> CheckReport:
@@ -96,7 +97,7 @@ def check(
     return report
 
 
-def _locations(paths: Iterable[str | os.PathLike[str]]) -> Iterator[str]:
+def _locations(paths: Iterable[FilePath]) -> Iterator[str]:
     for path in (os.fspath(each) for each in paths):
         if "://" in path or os.path.isfile(path):
             yield path

@@ -17,8 +17,9 @@ from goalstate.regression.diff_pairs import REMARKS, Comparison, Difference, Kin
 from goalstate.store.base import StoreBase
 from goalstate.store.store import Store
 from goalstate.store.thread import AgentThread
+from goalstate.values import FilePath
 
-Side: TypeAlias = StoreBase | AgentThread | str | os.PathLike[str]
+Side: TypeAlias = StoreBase | AgentThread | FilePath
 KEPT_REMARKS = 100  # of each kind: another model rewords every justification there is
 
 

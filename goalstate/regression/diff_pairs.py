@@ -11,8 +11,8 @@ from attrs import frozen
 from goalstate.core.changes import change_of
 from goalstate.core.events import GoalAchieved, plain
 from goalstate.core.lifecycle import GoalStatus
-from goalstate.goals.problems import path_text
-from goalstate.regression.changed_values import Location, changed_values
+from goalstate.goals.problems import Route, path_text
+from goalstate.regression.changed_values import changed_values
 from goalstate.regression.diff_agreement import LabelTally
 from goalstate.regression.diff_events import Item, interval_of, matched_events, overlap
 from goalstate.regression.diff_goals import Ended
@@ -124,7 +124,7 @@ class Comparison:
         a, b = ({k: v for k, v in each.items() if k not in left_out} for each in (a, b))
         return self._values(a, b, (subject,))
 
-    def _values(self, a: Any, b: Any, start: Location) -> Iterator[Difference]:
+    def _values(self, a: Any, b: Any, start: Route) -> Iterator[Difference]:
         for path, old, new in () if self._erased else changed_values(a, b, start):
             name = next((step for step in reversed(path) if type(step) is str), "")
             is_prose = name in PROSE and {type(old), type(new)} <= {str, NoneType}

@@ -20,6 +20,7 @@ from goalstate.goals.problems import choices
 from goalstate.goals.templates import Template
 from goalstate.store.async_handles import AsyncThread
 from goalstate.store.asynchronous import AsyncStore
+from goalstate.values import FilePath
 
 with needs_extra("temporal"):
     from temporalio import activity
@@ -45,7 +46,7 @@ class Launcher:
     def __init__(
         self,
         store: AsyncStore,
-        templates: Iterable[Template | str | PathLike[str]],
+        templates: Iterable[Template | FilePath],
         agent: object = None,
     ) -> None:
         if not isinstance(store, AsyncStore):

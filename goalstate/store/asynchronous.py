@@ -19,6 +19,7 @@ from goalstate.store.projecting import Apply
 from goalstate.store.store import Store
 from goalstate.store.thread import AgentThread
 from goalstate.store.workers import users_code
+from goalstate.values import FilePath
 
 _ROWS_A_CALL = 200
 
@@ -56,7 +57,7 @@ class AsyncStore(Mirror):
 
     def __init__(
         self,
-        location: str | PathLike[str],
+        location: FilePath,
         *,
         read_only: bool = False,
         effects: Mapping[str, EffectHandler] | None = None,

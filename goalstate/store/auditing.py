@@ -14,13 +14,13 @@ from goalstate.audit.why import explain
 from goalstate.audit.why_report import Why
 from goalstate.core.actions import Cancel, Erase
 from goalstate.errors import ConflictError, InputError
-from goalstate.log.bundles import BundleLog, FilePath, open_bundle
+from goalstate.log.bundles import BundleLog, open_bundle
 from goalstate.log.sqlite import SqliteLog
 from goalstate.projections.forks import forks_by_original, forks_held
 from goalstate.projections.links import Progress
 from goalstate.projections.threads import existing, load
 from goalstate.store.base import Moment, StoreBase, moment
-from goalstate.values import check_id, check_text
+from goalstate.values import FilePath, check_id, check_text
 
 
 class Auditing(StoreBase):

@@ -13,6 +13,7 @@ from goalstate.core.state import ThreadState
 from goalstate.errors import ConflictError, InputError
 from goalstate.goals.base import goal_types
 from goalstate.goals.problems import choices
+from goalstate.limits import DEFAULT_RETRY_BUDGET
 from goalstate.log.base import Log
 from goalstate.log.commits import is_thread
 from goalstate.log.opening import Location, open_log
@@ -77,7 +78,7 @@ class StoreBase:
         goals: Goals = None,
         *,
         thread_id: str | None = None,
-        retry_budget: int = 3,
+        retry_budget: int = DEFAULT_RETRY_BUDGET,
         deadline: Deadline = None,
         actor: str | None = None,
         metadata: Mapping[str, Any] | None = None,

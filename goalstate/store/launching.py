@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Any
 
 from goalstate.store.base import StoreBase
 from goalstate.store.thread import AgentThread
+from goalstate.values import FilePath
 
 if TYPE_CHECKING:
-    from goalstate.goals.files import FilePath
     from goalstate.goals.templates import Template
 
 

@@ -9,6 +9,7 @@ from goalstate.core.events import Origin, plain
 from goalstate.core.lifecycle import TurnStatus
 from goalstate.errors import ConflictError, InputError, MissingCodeError, NotFoundError
 from goalstate.goals.base import AnswerT, Goal, spec_of
+from goalstate.limits import DEFAULT_RETRY_BUDGET
 from goalstate.log.base import Log
 from goalstate.projections.history import Entry
 from goalstate.projections.threads import first_event
@@ -119,7 +120,7 @@ class AgentThread:
         message: str | None = None,
         goals: Goals = None,
         *,
-        retry_budget: int = 3,
+        retry_budget: int = DEFAULT_RETRY_BUDGET,
         deadline: Deadline = None,
         actor: str | None = None,
         key: str | None = None,

@@ -1,7 +1,6 @@
 """Import a file of transcripts: all of it, or nothing."""
 
 import json
-import os
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -16,6 +15,7 @@ from goalstate.audit.files import naming_errors
 from goalstate.core.events import Origin
 from goalstate.errors import InputError
 from goalstate.goals.problems import choices
+from goalstate.limits import DEFAULT_RETRY_BUDGET
 from goalstate.regression.scrubbing import Scrubber
 from goalstate.regression.transcripts.files import records_in
 from goalstate.regression.transcripts.judging import Judging
@@ -24,7 +24,7 @@ from goalstate.regression.transcripts.reading import READERS, Transcript, read_r
 from goalstate.regression.transcripts.writing import ThreadWriter
 from goalstate.store.store import Store
 from goalstate.store.thread import AgentThread
-from goalstate.values import encodable
+from goalstate.values import FilePath, encodable
 
 _LONGEST_METADATA = 200
 
@@ -56,7 +56,7 @@ class ImportReport:
 
 def import_transcripts(
     store: Store,
-    path: str | os.PathLike[str],
+    path: FilePath,
     *,
     format: str | None = None,
     messages: Sequence[str] = (),
@@ -97,7 +97,7 @@ def import_transcripts(
                     writer = ThreadWriter(store.log, now, actor or transcript.model, judged)
                     thread = writer.write(
                         transcript,
-                        judging.retry_budget if judging else 3,
+                        judging.retry_budget if judging else DEFAULT_RETRY_BUDGET,
                         thread_id=thread_id,
                         origin=Origin.LIVE if live else Origin.TRANSCRIPT,
                         source=source | (judged.source if judged else {}),

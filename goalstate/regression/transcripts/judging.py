@@ -11,14 +11,15 @@ from goalstate.core.declaring import declare
 from goalstate.core.events import GoalDeclared
 from goalstate.errors import InputError
 from goalstate.goals.composition import Declarable
+from goalstate.goals.defined import DefinedGoal
 from goalstate.goals.problems import choices
+from goalstate.limits import DEFAULT_RETRY_BUDGET
 from goalstate.regression.transcripts.files import at_path
 from goalstate.values import answer_text
 
 if TYPE_CHECKING:
     from goalstate.goals.templates import Template
 
-_FILE_DEFINED = "defined"
 _WRAPPING = {"output", "attestations"}
 
 
@@ -35,7 +36,7 @@ class Judged:
         if goal is None:
             return GIVE_UP_TOOL, arguments
         # Another system's tool knows nothing of the wrapping that a file-defined goal asks for.
-        if tool != goal.tool and goal.goal_type == _FILE_DEFINED:
+        if tool != goal.tool and goal.goal_type == DefinedGoal.goal_type:
             text = answer_text(arguments)
             try:
                 return goal.tool, f'{{"output":{text}}}' if _is_bare(json.loads(text)) else text
@@ -55,7 +56,7 @@ class Judging:
     tools: Mapping[str, str | None] = Factory(dict)
     values: Mapping[str, Any] = Factory(dict)
     values_from: Mapping[str, str] = Factory(dict)
-    retry_budget: int = 3
+    retry_budget: int = DEFAULT_RETRY_BUDGET
 
     def of(self, record: Any) -> Judged:
         template = self.template

@@ -10,7 +10,7 @@ from goalstate.core.verdicts import Verdict
 from goalstate.errors import InputError
 from goalstate.goals.composition import Declarable
 from goalstate.goals.templates import Template
-from goalstate.limits import MAX_ID_LENGTH
+from goalstate.limits import DEFAULT_RETRY_BUDGET, MAX_ID_LENGTH
 from goalstate.log.commits import key_digest
 from goalstate.projections.datasets import Review
 from goalstate.servers.web.exact_json import ExactJSON
@@ -26,7 +26,7 @@ _EXAMPLE_GOALS = [{"goal_type": "dataset_summary", "dataset_id": "ds_abc123"}]
 
 
 class _Opening(Body):
-    retry_budget: int = 3
+    retry_budget: int = DEFAULT_RETRY_BUDGET
     deadline: int | str | None = Field(None, description="ISO 8601, or nanoseconds.")
     run: bool = Field(False, description="Have the server's agent work the turn.")
 

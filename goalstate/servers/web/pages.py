@@ -17,13 +17,13 @@ from goalstate.servers.web import plots, reading
 from goalstate.servers.web.rendering import render
 from goalstate.servers.web.reports import dataset_report, thread_report
 from goalstate.servers.web.site import Actor, Id, Number, TheSite
+from goalstate.times import DAY
 
 router = APIRouter(include_in_schema=False)
 PAGE = 25
 _ENTRIES = 200
 _EVENTS = 100
 _IDS = 60
-_DAY = 86_400 * 10**9
 
 
 class _Show(Protocol):
@@ -134,8 +134,8 @@ def why_goal(site: TheSite, show: Show, thread_id: Id, turn: Number, goal: Numbe
 @router.get("/overview")
 def overview(site: TheSite, show: Show, days: Literal["7", "30"] | None = None) -> Response:
     # Whole days, today among them, so that the first column is not a part of one.
-    today = site.store.writer.clock() // _DAY
-    stats = site.stats((today + 1 - int(days)) * _DAY if days else None)
+    today = site.store.writer.clock() // DAY
+    stats = site.stats((today + 1 - int(days)) * DAY if days else None)
     return show("overview.html", stats=stats, periods=plots.periods(stats.days), days=days)
 
 

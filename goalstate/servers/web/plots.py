@@ -7,14 +7,13 @@ from typing import NamedTuple
 
 from goalstate.audit.statistics import Day
 from goalstate.projections.datasets import DatasetEvent
-from goalstate.times import to_iso
+from goalstate.times import DAY, SECOND, to_iso
 
-_SECOND, _DAY = 10**9, 86_400 * 10**9
 _STEPS = sorted(
     [digit * 10**power for power in range(10) for digit in (1, 2, 5)]
-    + [_SECOND * seconds for seconds in (10, 15, 30, 60, 120, 300, 600, 900, 1_800)]
-    + [_SECOND * 3_600 * hours for hours in (1, 2, 3, 6, 12)]
-    + [_DAY * digit * 10**power for power in range(6) for digit in (1, 2, 5)]
+    + [SECOND * seconds for seconds in (10, 15, 30, 60, 120, 300, 600, 900, 1_800)]
+    + [SECOND * 3_600 * hours for hours in (1, 2, 3, 6, 12)]
+    + [DAY * digit * 10**power for power in range(6) for digit in (1, 2, 5)]
 )
 _TICKS = 6
 _SLOTS = 100  # across the axis; events that start in the same one share a mark
@@ -69,7 +68,7 @@ def time_axis(events: Sequence[DatasetEvent]) -> Axis | None:
     if not events:
         return None
     first, last = events[0].start_time, max(event.end_time for event in events)
-    margin = (last - first) // 25 + 1 if last > first else _SECOND
+    margin = (last - first) // 25 + 1 if last > first else SECOND
     first, last = first - margin, last + margin
 
     def x(instant: int) -> float:
@@ -89,8 +88,8 @@ def time_axis(events: Sequence[DatasetEvent]) -> Axis | None:
 
 def _tick_label(instant: int, step: int, span: int) -> str:
     day, _, time = to_iso(instant).removesuffix("Z").partition("T")
-    if step >= _DAY:
+    if step >= DAY:
         return day
-    if span >= _DAY:
+    if span >= DAY:
         return f"{day[5:]} {time[:5]}"
-    return time[:5] if step >= 60 * _SECOND else time
+    return time[:5] if step >= 60 * SECOND else time
