@@ -61,6 +61,11 @@ def to_iso(instant: int) -> str:
     return f"{to_datetime(instant):%Y-%m-%dT%H:%M:%S}{fraction}Z"
 
 
+def when(moment: datetime) -> str:
+    """A UTC datetime, for a person to read."""
+    return f"{moment:%Y-%m-%d %H:%M:%S} UTC"
+
+
 def _from_datetime(moment: datetime) -> int:
     if moment.utcoffset() is None:
         raise InputError(f"{moment.isoformat()} has no time zone; add Z or an offset like +02:00")

@@ -1,4 +1,4 @@
-"""Turn what a caller hands over into text that the log can hold."""
+"""Text on its way from a caller into the log, and from the log to a person."""
 
 import json
 import re
@@ -41,6 +41,10 @@ def check_id(field: str, value: object) -> str:
     return _exact(value)
 
 
+def optional_id(field: str, value: object) -> str | None:
+    return None if value is None else check_id(field, value)
+
+
 def check_text(field: str, value: object, *, blank: bool = False) -> str:
     """Prose: a message, a reply or a reason."""
     if not isinstance(value, str):
@@ -60,6 +64,19 @@ def encodable(text: str) -> str:
 def printable(recorded: str) -> str:
     """The text, with whatever a terminal would act on written as its escape."""
     return _ACTIVE.sub(lambda found: ascii(found[0])[1:-1], recorded)
+
+
+def one_line(recorded: str) -> str:
+    """As `printable`, on one line, so that it cannot pass for a line of ours."""
+    return printable(recorded).replace("\n", " ⏎ ")
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def actor_name(actor: str | None) -> str:
+    return actor or "an unnamed actor"
 
 
 def answer_text(answer: object) -> str:

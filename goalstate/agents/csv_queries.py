@@ -13,6 +13,7 @@ from goalstate.errors import InputError
 from goalstate.goals.problems import shorten
 from goalstate.goals.rows import Table, open_table
 from goalstate.limits import MAX_CSV_BYTES, MAX_QUERY_SECONDS
+from goalstate.projections.paging import scratch_database
 
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", re.ASCII)
 _NUMBER_WOULD_CHANGE = re.compile(r"0\d+|\d{20,}|9\d{18}")  # 007, or perhaps past 64 bits
@@ -34,8 +35,7 @@ class CsvTable:
     def __init__(self, path: Path) -> None:
         if path.stat().st_size > MAX_CSV_BYTES:
             raise InputError(f"the limit is {MAX_CSV_BYTES >> 20} MiB a CSV file; use read_file")
-        # With no name, SQLite keeps what does not fit its cache in a file that it then deletes.
-        self._db = db = sqlite3.connect("", check_same_thread=False)
+        self._db = db = scratch_database()
         finalize(self, db.close)
         with open_table(path) as table:
             self._columns = _distinct(table.header)

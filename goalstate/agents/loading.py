@@ -39,10 +39,10 @@ def resolve_async_agent(agent: object) -> AsyncAgent:
     """As `resolve_agent`, for an awaitable turn. An agent that is not async gets a thread."""
     work = resolve_agent(agent)
     awaited = getattr(work, "run_async", work)
-    is_async = any(map(iscoroutinefunction, (awaited, unwrap(awaited), type(awaited).__call__)))
+    can_await = is_async(awaited)
 
     async def run(turn: Any) -> object:
-        if is_async:
+        if can_await:
             return await awaited(turn)  # type: ignore[misc]
         returned = await _in_own_thread(work, turn.sync)
         if iscoroutine(returned):
@@ -52,6 +52,10 @@ def resolve_async_agent(agent: object) -> AsyncAgent:
 
     run.actor = getattr(work, "actor", None)  # type: ignore[attr-defined]
     return run
+
+
+def is_async(agent: Agent) -> bool:
+    return any(map(iscoroutinefunction, (agent, unwrap(agent), type(agent).__call__)))
 
 
 def model_agent(name: str, data: FilePath | None = None, *, batch: bool = False) -> Agent:

@@ -27,8 +27,8 @@ def erasure_in(commit: Commit) -> Erasure:
 
 
 def erasure_of(log: Log, thread_id: str) -> Erasure | None:
-    last = log.commits("WHERE stream = ? ORDER BY version DESC LIMIT 1", (thread_id,))
-    return erasure_in(last[0]) if last and last[0].action == "erase" else None
+    last = log.read_last(thread_id)
+    return erasure_in(last) if last and last.action == "erase" else None
 
 
 def remove_bodies(log: Log, thread_id: str) -> None:

@@ -49,12 +49,9 @@ def nodes_of(log: Log) -> ReadNode:
 
 def last_checkpoint(log: Log) -> Checkpoint | None:
     """As the store or bundle itself has it."""
-    notes = [
-        event.note
-        for commit in log.commits("WHERE stream = ? ORDER BY version DESC LIMIT 1", (STORE_STREAM,))
-        for event in read_outcome(commit).events
-        if type(event) is CheckpointTaken
-    ]
+    last = log.read_last(STORE_STREAM)
+    events = read_outcome(last).events if last else ()
+    notes = [event.note for event in events if type(event) is CheckpointTaken]
     if isinstance(log, BundleLog):
         stated = [] if log.header.checkpoint is None else [log.header.checkpoint]
         if log.header.whole and stated != notes[-1:]:

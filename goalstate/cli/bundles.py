@@ -6,7 +6,7 @@ import typer
 
 from goalstate.cli.options import DEFAULT_DB, Db, Json, print_json, to_read
 from goalstate.cli.terminal import progress, say
-from goalstate.cli.verifying import count
+from goalstate.values import counted
 
 
 def export(
@@ -26,17 +26,17 @@ def export(
     json: Json = False,
 ) -> None:
     """Write a bundle: a file that can be read and verified without the database."""
-    with to_read(db) as store, progress("Exporting", lambda: None) as advance:
+    with to_read(db) as store, progress("Exporting") as advance:
         report = store.export(
             out, threads or None, dataset, checkpoint=checkpoint, progress=advance
         )
     if json:
         print_json(report)
         return
-    counts = f"{count(report.commits, 'commit')} in {count(report.threads, 'thread')}"
+    counts = f"{counted(report.commits, 'commit')} in {counted(report.threads, 'thread')}"
     say(f"✓ Wrote {counts} to {out}.", "green")
     if report.checkpoint_size is None:
         say("The store has no checkpoint, so the bundle holds no proofs.")
     elif report.newer_commits:
-        newer = f"Newer than the checkpoint: {count(report.newer_commits, 'commit')}"
+        newer = f"Newer than the checkpoint: {counted(report.newer_commits, 'commit')}"
         say(f"{newer}. To prove them too, take a new one and export again.", "yellow")

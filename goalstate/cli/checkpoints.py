@@ -7,7 +7,7 @@ import typer
 from goalstate.audit import notes
 from goalstate.cli.options import DEFAULT_DB, Actor, Db, Json, print_json, to_change
 from goalstate.cli.terminal import say
-from goalstate.cli.verifying import count
+from goalstate.values import counted
 
 
 def keygen(
@@ -37,5 +37,5 @@ def checkpoint(
     if json:
         print_json(signed)
     else:
-        say(f"✓ Signed {count(signed.size, 'commit')} into {out}.", "green")
+        say(f"✓ Signed {counted(signed.size, 'commit')} into {out}.", "green")
         say("Keep a copy where whoever runs the database cannot change it.")

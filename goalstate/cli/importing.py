@@ -94,7 +94,7 @@ def import_file(
 
 
 def _import_bundle(file: str, db: str, *, json: bool) -> None:
-    with Store(db) as store, progress("Importing", lambda: None) as advance:
+    with Store(db) as store, progress("Importing") as advance:
         report = store.import_bundle(file, advance)
     if json:
         print_json(report)
@@ -116,9 +116,9 @@ def _show(report: "ImportReport") -> None:
         "Messages": report.messages,
         "Tool calls": report.tool_calls,
         "Tool calls with no result": report.calls_without_result,
-        "Goals": _counted(report.goals),
+        "Goals": _by_kind(report.goals),
         "Secrets scrubbed": report.secrets,
-        "Kept, not interpreted": _counted(report.uninterpreted),
+        "Kept, not interpreted": _by_kind(report.uninterpreted),
     }
     for name, value in facts.items():
         if value:
@@ -127,5 +127,5 @@ def _show(report: "ImportReport") -> None:
         say(f"Mapped to a goal, and never called: {', '.join(report.never_called)}", "yellow")
 
 
-def _counted(counts: Counter[str]) -> str:
+def _by_kind(counts: Counter[str]) -> str:
     return ", ".join(f"{count:,} {kind}" for kind, count in counts.most_common(20))

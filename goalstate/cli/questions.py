@@ -16,10 +16,11 @@ from goalstate.audit.decision_rows import DecisionRow
 from goalstate.audit.failure_rows import FailureRow
 from goalstate.cli.options import DEFAULT_DB, Db, Json, print_json, to_read
 from goalstate.cli.tables import print_csv, print_json_rows
-from goalstate.cli.terminal import console, line, progress, table, when
+from goalstate.cli.terminal import console, line, progress, table
 from goalstate.errors import InputError
 from goalstate.goals.problems import shorten
 from goalstate.store.store import Store
+from goalstate.times import when
 from goalstate.values import printable
 
 _PAGE = 50
@@ -134,7 +135,7 @@ def stats(
 ) -> None:
     """Show label rates, outcomes, rejection reasons and how often reviewers overturn."""
     _one_format(json, csv)
-    with _asking(db) as store, progress("Counting", lambda: None) as advance:
+    with _asking(db) as store, progress("Counting") as advance:
         found = store.stats(template=template, since=since, until=until, progress=advance)
     if json:
         print_json(getattr(found, part) if part else found)

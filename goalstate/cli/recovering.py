@@ -12,13 +12,13 @@ from rich.table import Table
 
 from goalstate.cli.goal_code import Imports, look_in_working_folder
 from goalstate.cli.options import DEFAULT_DB, Db, Json, print_json, to_read
-from goalstate.cli.terminal import console, line, table, when
+from goalstate.cli.terminal import console, line, table
 from goalstate.errors import InputError
 from goalstate.projections.stale import StaleTurn
 from goalstate.store.asynchronous import AsyncStore
 from goalstate.store.effects import EffectHandler
-from goalstate.store.plain import as_data
 from goalstate.store.recovering import GRACE, IDLE, Recovery
+from goalstate.times import when
 
 _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days"}
 
@@ -56,7 +56,7 @@ def recover(
             return
     recovery = asyncio.run(_recover(db, _handlers(effects), silence, handler_time))
     if json:
-        print_json(as_data(recovery) | {"ok": recovery.ok})
+        print_json(recovery)
     else:
         _show(recovery)
     raise typer.Exit(0 if recovery.ok else 1)

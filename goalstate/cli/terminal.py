@@ -1,16 +1,15 @@
-"""Drawing on a terminal. Recorded text gets there only through `text`, which defuses it."""
+"""Drawing on a terminal. Recorded text gets there only through `text` and `line`."""
 
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from datetime import datetime
 
 from rich.console import Console, RenderableType
 from rich.segment import Segment, Segments
 from rich.table import Table
 from rich.text import Text
 
-from goalstate.values import printable
+from goalstate.values import one_line, printable
 
 _CHIPS = {
     "pending": ("○", "yellow"),
@@ -34,8 +33,7 @@ def text(recorded: object, style: str = "") -> Text:
 
 
 def line(recorded: object, style: str = "") -> Text:
-    """As `text`, on one line, so that it cannot pass for a line of ours."""
-    return text("" if recorded is None else str(recorded).replace("\n", " ⏎ "), style)
+    return Text(one_line("" if recorded is None else str(recorded)), style)
 
 
 def say(recorded: object, style: str = "") -> None:
@@ -47,10 +45,6 @@ def chip(status: str, label: str | None = None) -> Text:
     """A status by sign, word and colour, so that it reads without any one of them."""
     sign, colour = _CHIPS[status]
     return line(f"[{sign} {f'{label} ' if label else ''}{status}]", colour)
-
-
-def when(moment: datetime) -> str:
-    return f"{moment:%Y-%m-%d %H:%M:%S} UTC"
 
 
 def table(*headings: str) -> Table:
@@ -75,7 +69,9 @@ def two_columns(rows: Sequence[tuple[str, Text]]) -> RenderableType:
 
 
 @contextmanager
-def progress(label: str, total: Callable[[], int | None]) -> Iterator[Callable[[int], None] | None]:
+def progress(
+    label: str, total: Callable[[], int | None] = lambda: None
+) -> Iterator[Callable[[int], None] | None]:
     """A function that advances a bar on standard error, or None when nobody is watching."""
     if not sys.stderr.isatty():
         yield None

@@ -7,10 +7,12 @@ import typer
 from goalstate.audit.chain import Fault
 from goalstate.audit.verify import Verification
 from goalstate.cli.options import DEFAULT_DB, Db, Json, print_json, to_change, to_read
-from goalstate.cli.terminal import progress, say, when
+from goalstate.cli.terminal import progress, say
 from goalstate.errors import DamagedLogError
 from goalstate.goals.problems import shorten
 from goalstate.store.store import Store
+from goalstate.times import when
+from goalstate.values import actor_name, counted
 
 _LISTED = 20
 
@@ -45,15 +47,15 @@ def verify(
 
 def _show_pass(report: Verification) -> None:
     erased = f", {report.erased_threads:,} erased" if report.erased_threads else ""
-    counts = f"{count(report.commits, 'commit')} in {count(report.threads, 'thread')}"
+    counts = f"{counted(report.commits, 'commit')} in {counted(report.threads, 'thread')}"
     say(f"✓ Verified {counts}{erased}.", "green")
     for each in report.erasures[:_LISTED]:
-        by = f"{each.actor or 'an unnamed actor'} at {when(each.at)}"
+        by = f"{actor_name(each.actor)} at {when(each.at)}"
         say(f"  thread {each.thread_id} was erased by {by}: {shorten(each.reason, 200)}")
     if report.checkpoint:
         signed = f"a checkpoint of {report.checkpoint.size:,}, signed by {report.signed_by}"
-        say(f"Proven: {count(report.proven_commits, 'commit')}, by {signed}.", "green")
-        newer = f"Newer than the checkpoint: {count(report.newer_commits, 'commit')}"
+        say(f"Proven: {counted(report.proven_commits, 'commit')}, by {signed}.", "green")
+        newer = f"Newer than the checkpoint: {counted(report.newer_commits, 'commit')}"
         say(newer + (", NOT proven." if report.unproven else "."))
         for unproven in report.unproven[:_LISTED]:
             say(f"  not proven: {unproven}", "yellow")
@@ -71,11 +73,7 @@ def rebuild(db: Db = DEFAULT_DB, json: Json = False) -> None:
     if json:
         print_json({"streams": streams})
     else:
-        say(f"✓ Rebuilt the index from {count(streams, 'stream')}.", "green")
-
-
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+        say(f"✓ Rebuilt the index from {counted(streams, 'stream')}.", "green")
 
 
 def count_streams(store: Store) -> int:

@@ -7,7 +7,7 @@ from rich.console import Group, RenderableType
 from rich.padding import Padding
 from rich.text import Text
 
-from goalstate.cli.terminal import chip, line, table, text, two_columns, when
+from goalstate.cli.terminal import chip, line, table, text, two_columns
 from goalstate.core.events import Origin
 from goalstate.goals.problems import shorten
 from goalstate.projections.datasets import Dataset, DatasetEvent
@@ -16,7 +16,7 @@ from goalstate.projections.narration import describe
 from goalstate.projections.threads import ThreadSummary
 from goalstate.store.thread import AgentThread
 from goalstate.store.turn import TurnHandle
-from goalstate.times import to_iso
+from goalstate.times import to_iso, when
 
 _GOOD = ("accepted", "achieved", "completed", "succeeded")
 _BAD = ("rejected", "refused", "failed", "errored", "abandoned", "cancelled", "gave_up")

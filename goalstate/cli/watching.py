@@ -10,12 +10,13 @@ import typer
 from rich.text import Text
 
 from goalstate.cli.options import DEFAULT_DB, Db, to_read
-from goalstate.cli.terminal import console, line, when
+from goalstate.cli.terminal import console, line
 from goalstate.errors import BusyError
 from goalstate.projections.feed import NOW, START, FeedEntry
 from goalstate.projections.narration import describe
 from goalstate.store.feed import Feed
 from goalstate.store.plain import as_data
+from goalstate.times import when
 
 
 def watch(

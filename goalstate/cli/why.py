@@ -1,6 +1,7 @@
 """`goalstate why`."""
 
 from collections.abc import Iterator
+from datetime import datetime
 from json import dumps
 from typing import Annotated
 
@@ -12,12 +13,13 @@ from goalstate.audit.decisions import Decision, Standing
 from goalstate.audit.why import explain_goal
 from goalstate.audit.why_report import Finding, Why
 from goalstate.cli.options import DEFAULT_DB, At, Db, Json, print_json, to_read
-from goalstate.cli.terminal import console, line, table, text, when
+from goalstate.cli.terminal import console, line, table, text
 from goalstate.errors import InputError
 from goalstate.goals.defined import DefinedGoal
 from goalstate.goals.problems import choices, shorten
 from goalstate.projections.datasets import Review
-from goalstate.times import to_iso
+from goalstate.times import to_iso, when
+from goalstate.values import actor_name
 
 _LISTED = 10
 _MARKS = {
@@ -80,7 +82,7 @@ def _facts(report: Why) -> Iterator[tuple[str, Text]]:
             yield name, Text(f"{len(group) - _LISTED} before these; --json lists all", "dim")
         yield from ((name, _brief(decision)) for decision in group[-_LISTED:])
     for erasure in report.erasures:
-        who = f"{_who(erasure.actor)} at {when(erasure.at)}"
+        who = _by(erasure.actor, erasure.at)
         yield "erased", line(f"thread {erasure.thread_id}, by {who}: {erasure.reason}")
     if report.known:
         yield "considered", line(choices(report.subject, report.known).replace("Allowed: ", ""))
@@ -110,10 +112,10 @@ def _decision_facts(decision: Decision, kind: str) -> Iterator[tuple[str, Text]]
     decided = decision.standing in (Standing.COUNTED, Standing.NOT_LIVE)
     yield (
         "decided by" if decided else "last entry",
-        line(f"{_who(decision.actor)} at {when(decision.at)}"),
+        line(_by(decision.actor, decision.at)),
     )
     place = f"thread {decision.thread_id}, turn {decision.turn}, entry {decision.seq}"
-    yield "asked by", line(_who(decision.asked_by))
+    yield "asked by", line(actor_name(decision.asked_by))
     yield "recorded in", line(place)
     for note in decision.notes[-3:]:
         yield "noted", line(shorten(f"{note.get('kind')}: {_json(note.get('data'))}", 200))
@@ -124,7 +126,10 @@ def _decision_facts(decision: Decision, kind: str) -> Iterator[tuple[str, Text]]
         was = "applies" if step.get("applies") else "does not apply"
         yield "replaced", line(f"entry {step['seq']}: {was}: {step.get('justification')}")
     for attempt in decision.rejected[-_LISTED:]:
-        yield "rejected", text(f"entry {attempt.seq}, by {_who(attempt.actor)}\n{attempt.feedback}")
+        yield (
+            "rejected",
+            text(f"entry {attempt.seq}, by {actor_name(attempt.actor)}\n{attempt.feedback}"),
+        )
 
 
 def _goal_facts(decision: Decision) -> Iterator[tuple[str, Text]]:
@@ -149,7 +154,7 @@ def _value(decision: Decision) -> str:
 
 def _brief(decision: Decision) -> Text:
     standing = "" if decision.standing is Standing.COUNTED else f" ({decision.standing})"
-    who = f"{_who(decision.actor)} at {when(decision.at)}, thread {decision.thread_id}{standing}"
+    who = f"{_by(decision.actor, decision.at)}, thread {decision.thread_id}{standing}"
     said = (
         decision.summary or f"{_value(decision)}: {decision.justification or 'no reason on record'}"
     )
@@ -158,11 +163,11 @@ def _brief(decision: Decision) -> Text:
 
 def _review(review: Review) -> Text:
     ruling = {True: "applies", False: "does not apply", None: "ruling lifted"}[review.applies]
-    return line(f"{ruling}: {review.reason} — {_who(review.reviewer)} at {when(review.at)}")
+    return line(f"{ruling}: {review.reason} — {_by(review.reviewer, review.at)}")
 
 
-def _who(actor: str | None) -> str:
-    return actor or "an unnamed actor"
+def _by(actor: str | None, at: datetime) -> str:
+    return f"{actor_name(actor)} at {when(at)}"
 
 
 def _json(value: object) -> str:

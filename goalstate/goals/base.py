@@ -16,7 +16,12 @@ from pydantic import BaseModel, ConfigDict, StringConstraints, ValidationError
 from pydantic_core import from_json, to_json
 
 from goalstate.errors import DeclarationError, MissingCodeError
-from goalstate.goals.problems import LABEL_CHARACTERS, Problem, Route, shape_problem
+from goalstate.goals.problems import (
+    LABEL_CHARACTERS,
+    Problem,
+    Route,
+    shape_problems_text,
+)
 from goalstate.limits import MAX_NAME_LENGTH
 from goalstate.times import to_datetime
 
@@ -205,5 +210,5 @@ def _register(cls: type[Goal[Any]]) -> None:
 
 
 def _declaration_error(cls: type, error: ValidationError) -> DeclarationError:
-    problems = "; ".join(str(shape_problem(detail)) for detail in error.errors()[:20])
+    problems = shape_problems_text(error.errors())
     return DeclarationError(f"{cls.__name__}: {problems}")

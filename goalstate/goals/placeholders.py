@@ -121,12 +121,12 @@ def resolve(
     spec: bytes,
     bindings: Collection[Binding],
     results: Mapping[str, bytes],
-    goal_types: Mapping[str, str] | None = None,
+    goal_types: Mapping[str, str],
 ) -> bytes:
     """The spec, with earlier results filled in. Both mappings go by the goal's name."""
     data = from_json(spec)
     for binding in bindings:
-        _put(data, binding.path, binding.fill(partial(_earlier_result, results, goal_types or {})))
+        _put(data, binding.path, binding.fill(partial(_earlier_result, results, goal_types)))
     return to_json(data)
 
 

@@ -1,6 +1,6 @@
 """What is wrong with an answer, said so that an agent can mend it."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from difflib import get_close_matches
 
 from attrs import frozen
@@ -77,3 +77,7 @@ def shape_problem(error: ErrorDetails) -> Problem:
     given = error["input"]
     got = "" if isinstance(given, list | dict) else f" (got {shorten(repr(given))})"
     return Problem("wrong_type" if kind.endswith("_type") else "invalid_value", path, wanted + got)
+
+
+def shape_problems_text(errors: Sequence[ErrorDetails]) -> str:
+    return "; ".join(str(shape_problem(error)) for error in errors[:20])

@@ -1,7 +1,7 @@
 """A message and goals with `{{variable}}` placeholders, launched many times."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
 from hashlib import sha256
 from pathlib import Path
@@ -9,7 +9,7 @@ from typing import Any, Self
 
 from pydantic_core import to_json
 
-from goalstate.errors import DeclarationError
+from goalstate.errors import DeclarationError, InputError
 from goalstate.goals.composition import Declarable, leaves_of, waits_of
 from goalstate.goals.datasets import Prose
 from goalstate.goals.definitions import GoalDefinition, Part, Types
@@ -116,6 +116,10 @@ class Template:
         goals = self._goals.made(lambda sketch: sketch.fill(whole))
         return message if message and message.strip() else None, [*goals.members]
 
+    def as_source(self, values: Mapping[str, Any]) -> dict[str, Any]:
+        """What a thread records of its launch, with these complete values."""
+        return {"template": self.name, "hash": self.hash, "values": values}
+
     def _check_placeholders(self) -> None:
         in_message = [name for each in self._message_bindings for name in each.references]
         in_goals = [
@@ -132,6 +136,14 @@ class Template:
         }
         if said := [f"{fault}: {', '.join(names)}" for fault, names in faults.items() if names]:
             raise DeclarationError("; ".join(said))
+
+
+def by_name(templates: Iterable[Template]) -> dict[str, Template]:
+    named: dict[str, Template] = {}
+    for template in templates:
+        if named.setdefault(template.name, template) is not template:
+            raise InputError(f"two templates are named {template.name!r}")
+    return named
 
 
 def is_definition(data: Mapping[str, Any]) -> bool:

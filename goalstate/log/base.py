@@ -121,8 +121,12 @@ class Log(ABC):
     def read_keyed(self, key: str) -> Commit | None:
         return next(iter(self.commits("WHERE key = ?", (key,))), None)
 
+    def read_last(self, stream: str) -> Commit | None:
+        clause = "WHERE stream = ? ORDER BY version DESC LIMIT 1"
+        return next(iter(self.commits(clause, (stream,))), None)
+
     def head(self, stream: str) -> Head:
-        for last in self.commits("WHERE stream = ? ORDER BY version DESC LIMIT 1", (stream,)):
+        if last := self.read_last(stream):
             return Head(last.version, last.seq + len(read_outcome(last).events) - 1, last.hash)
         return Head()
 

@@ -45,10 +45,10 @@ def parse_url(url: str) -> Address:
         raise InputError(f"schema must be a printable name of 1 to {_MAX_NAME_BYTES} bytes")
     if not re.fullmatch("[1-9][0-9]{0,3}", pool_size):
         raise InputError("pool_size must be a whole number from 1 to 9999")
-    return Address(name_of(parameters, schema), schema, int(pool_size), parameters)
+    return Address(_name_of(parameters, schema), schema, int(pool_size), parameters)
 
 
-def name_of(parameters: dict[str, Any], schema: str | None = None) -> str:
+def _name_of(parameters: dict[str, Any], schema: str | None) -> str:
     forms = {"user": "{}@", "host": "{}", "port": ":{}", "dbname": "/{}"}
     parts = (form.format(parameters[key]) for key, form in forms.items() if parameters.get(key))
     return f"postgresql://{''.join(parts)}" + (f"?schema={schema}" if schema else "")

@@ -13,7 +13,7 @@ from goalstate.regression.diff import Diff
 from goalstate.regression.diff_agreement import Agreement
 from goalstate.regression.diff_pairs import Difference, Kind
 from goalstate.times import to_iso
-from goalstate.values import printable
+from goalstate.values import one_line
 
 SHOWN = 50  # a comment on GitHub holds 65,536 characters
 _REMARKS_SHOWN = 5  # of each kind
@@ -129,7 +129,7 @@ def _json(value: object) -> str:
 
 
 def _safe(recorded: str) -> str:
-    return printable(shorten(recorded, _WIDTH)).replace("\n", " ⏎ ")
+    return one_line(shorten(recorded, _WIDTH))
 
 
 def _code(recorded: str) -> str:

@@ -9,7 +9,7 @@ from pydantic import ValidationError
 from goalstate.agents.calls import Result
 from goalstate.agents.schemas import inlined
 from goalstate.errors import GoalstateError, needs_extra
-from goalstate.goals.problems import shape_problem
+from goalstate.goals.problems import shape_problems_text
 from goalstate.servers.mcp_tools import TOOLS, McpTool
 from goalstate.store.store import Store
 from goalstate.values import check_id
@@ -82,7 +82,7 @@ def _run(tool: type[McpTool], arguments: dict[str, Any], store: Store, actor: st
     try:
         call = tool.model_validate(arguments)
     except ValidationError as error:
-        problems = "; ".join(str(shape_problem(detail)) for detail in error.errors()[:20])
+        problems = shape_problems_text(error.errors())
         return Result(f"Error: nothing was recorded. {problems}", is_error=True)
     try:
         return call.run(store, actor)

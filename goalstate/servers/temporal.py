@@ -17,7 +17,7 @@ from goalstate.errors import (
     needs_extra,
 )
 from goalstate.goals.problems import choices
-from goalstate.goals.templates import Template
+from goalstate.goals.templates import Template, by_name
 from goalstate.store.async_handles import AsyncThread
 from goalstate.store.asynchronous import AsyncStore
 from goalstate.values import FilePath
@@ -55,11 +55,9 @@ class Launcher:
             raise InputError("templates must be a list of templates or of their paths")
         self._store = store
         self._agent = resolve_async_agent(agent)
-        self._templates: dict[str, Template] = {}
-        for given in templates:
-            template = given if isinstance(given, Template) else Template.load(given)
-            if self._templates.setdefault(template.name, template) is not template:
-                raise InputError(f"two templates are named {template.name!r}")
+        self._templates = by_name(
+            each if isinstance(each, Template) else Template.load(each) for each in templates
+        )
 
     def worker(self, client: Client, task_queue: str = "goalstate", **options: Any) -> Worker:
         """`options` go to Temporal's `Worker`."""

@@ -20,13 +20,13 @@ from goalstate.projections.forks import forks_by_original, forks_held
 from goalstate.projections.links import Progress
 from goalstate.projections.threads import existing, load
 from goalstate.store.base import Moment, StoreBase, moment
-from goalstate.values import FilePath, check_id, check_text
+from goalstate.values import FilePath, check_id, check_text, optional_id
 
 
 class Auditing(StoreBase):
     def why(self, dataset_id: str, subject: str | None = None, at: Moment | None = None) -> Why:
         """Explain a label, a dataset event given by its id or, with no subject, the summary."""
-        subject = None if subject is None else check_id("the label", subject)
+        subject = optional_id("the label", subject)
         return explain(self.log, check_id("dataset_id", dataset_id), subject, moment(at))
 
     def verify(
@@ -48,7 +48,7 @@ class Auditing(StoreBase):
     ) -> Checkpoint:
         """Sign every commit so far. A checkpoint already at `out` is replaced only if extended."""
         signer, now = PrivateKey.load(key), self.writer.clock()
-        actor = None if actor is None else check_id("actor", actor)
+        actor = optional_id("actor", actor)
         if out is None:
             return checkpoints.take(self.log, signer, None, now, actor)
         kept = Checkpoint.load(out) if has_content(out) else None
@@ -69,7 +69,7 @@ class Auditing(StoreBase):
         """Write a bundle of these threads and of the dataset's or, with neither, of everything."""
         named = [threads] if isinstance(threads, str) else threads or ()
         ids = [check_id("thread_id", each) for each in named]
-        dataset = None if dataset is None else check_id("dataset", dataset)
+        dataset = optional_id("dataset", dataset)
         if threads is not None and not ids and not dataset:  # a search that found nothing
             raise InputError("threads is empty; to export the whole store, leave it out")
         self._require_one_moment("export")

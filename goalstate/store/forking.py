@@ -21,7 +21,7 @@ from goalstate.projections.threads import load, load_past
 from goalstate.store.base import Moment, StoreBase
 from goalstate.store.restating import restate
 from goalstate.store.thread import AgentThread
-from goalstate.values import check_id
+from goalstate.values import check_id, optional_id
 
 
 class Forking(StoreBase):
@@ -37,7 +37,7 @@ class Forking(StoreBase):
         """From an entry's number or a moment; by default, from where the last turn opened."""
         log, request = self.log, None
         check_id("thread_id", thread_id)
-        actor = actor if actor is None else check_id("actor", actor)
+        actor = optional_id("actor", actor)
         if key is not None:
             key = key_digest("", check_id("key", key))
             request = sha256(encode(["fork", thread_id, str(at), fork_id])).hexdigest()

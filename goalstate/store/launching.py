@@ -25,5 +25,5 @@ class Launching(StoreBase):
         if not isinstance(template, Template):
             template = Template.load(template)
         values = template.complete(values)
-        source = {"template": template.name, "hash": template.hash, "values": values}
+        source = template.as_source(values)
         return self.start(*template.fill(values), source=source, **options)

@@ -25,7 +25,7 @@ from goalstate.projections.paging import END
 from goalstate.projections.threads import ThreadSummary
 from goalstate.store.base import Moment, StoreBase, turn_status
 from goalstate.times import to_nanoseconds
-from goalstate.values import check_id, check_text
+from goalstate.values import check_id, check_text, optional_id
 
 _ORDERS = {"newest": newest_decisions, "confidence": least_confident}
 
@@ -49,7 +49,7 @@ class Reviewing(StoreBase):
             check_text("reason", reason),
         )
         reviewer = check_id("reviewer", reviewer)
-        return record_review(self.log, self.writer.clock, asked, reviewer, _id("key", key))
+        return record_review(self.log, self.writer.clock, asked, reviewer, optional_id("key", key))
 
     def decisions(
         self,
@@ -106,8 +106,8 @@ class Reviewing(StoreBase):
         """Goals that failed, newest first, read as they are consumed."""
         wanted = FailureFilter(
             **_scope(since, until, dataset=dataset, actor=actor, template=template),
-            goal_type=_id("goal_type", goal_type),
-            code=_id("code", code),
+            goal_type=optional_id("goal_type", goal_type),
+            code=optional_id("code", code),
         )
         return islice(newest_failures(self.log, wanted, after), _limit(limit))
 
@@ -117,7 +117,11 @@ class Reviewing(StoreBase):
         """As `threads`, but only those in which all the words were said."""
         with self.log.snapshot():
             return search_threads(
-                self.log, Words(text), turn_status(status), _limit(limit), _id("before", before)
+                self.log,
+                Words(text),
+                turn_status(status),
+                _limit(limit),
+                optional_id("before", before),
             )
 
     def stats(
@@ -139,7 +143,9 @@ def _scope(since: Moment | None, until: Moment | None, **ids: str | None) -> dic
     start, end = _instant("since", since, -END), _instant("until", until, END)
     if end < start:
         raise InputError("until is before since")
-    return {"since": start, "until": end} | {name: _id(name, value) for name, value in ids.items()}
+    return {"since": start, "until": end} | {
+        name: optional_id(name, value) for name, value in ids.items()
+    }
 
 
 def _instant(field: str, value: Moment | None, default: int) -> int:
@@ -147,10 +153,6 @@ def _instant(field: str, value: Moment | None, default: int) -> int:
         return default if value is None else to_nanoseconds(value)
     except InputError as error:
         raise InputError(f"{field}: {error}") from None
-
-
-def _id(field: str, value: str | None) -> str | None:
-    return None if value is None else check_id(field, value)
 
 
 def _flag(field: str, value: bool | None) -> bool | None:

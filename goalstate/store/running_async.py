@@ -1,14 +1,13 @@
 """Run any agent, `async def` too, from code that is not async."""
 
-from inspect import iscoroutinefunction, unwrap
-
+from goalstate.agents.loading import is_async
 from goalstate.agents.turn import Agent
 from goalstate.store.thread import AgentThread
 
 
 def run_any(thread: AgentThread, agent: Agent, actor: str | None = None) -> None:
     """An async agent gets the awaitable turn, on the one loop that all such runs share."""
-    if not any(map(iscoroutinefunction, (agent, unwrap(agent), type(agent).__call__))):
+    if not is_async(agent):
         thread.run(agent, actor=actor)
         return
     from goalstate.agents.event_loop import wait_on_shared_loop

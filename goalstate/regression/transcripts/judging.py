@@ -69,7 +69,7 @@ class Judging:
         answered_by: dict[str, GoalDeclared | None] = {GIVE_UP_TOOL: None}
         answered_by |= {goal.tool: goal for goal in declared}
         answered_by |= {tool: _goal_called(name, declared) for tool, name in self.tools.items()}
-        source = {"template": template.name, "hash": template.hash, "values": values}
+        source = template.as_source(values)
         return Judged(goals, answered_by, source)
 
 

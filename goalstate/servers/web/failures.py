@@ -9,7 +9,7 @@ from fastapi.responses import HTMLResponse
 from starlette.exceptions import HTTPException
 
 from goalstate import errors
-from goalstate.goals.problems import shape_problem
+from goalstate.goals.problems import shape_problems_text
 from goalstate.servers.web.exact_json import ExactJSON
 from goalstate.servers.web.rendering import PAGE_POLICY, render
 
@@ -58,7 +58,7 @@ def failure_of(error: Exception) -> Failure:
         code = _CODES.get(error.status_code) or HTTPStatus(error.status_code).name.lower()
         return Failure(error.status_code, code, str(error.detail))
     if isinstance(error, RequestValidationError):
-        problems = "; ".join(str(shape_problem(detail)) for detail in error.errors()[:20])
+        problems = shape_problems_text(error.errors())
         return Failure(400, "invalid_input", problems)
     for kind, status, code in _KINDS:
         if isinstance(error, kind):

@@ -19,8 +19,8 @@ from markupsafe import Markup
 from goalstate.core.events import plain
 from goalstate.goals.problems import shorten
 from goalstate.projections.narration import describe
-from goalstate.times import to_iso
-from goalstate.values import too_deep
+from goalstate.times import to_iso, when
+from goalstate.values import actor_name, counted, too_deep
 
 _STYLE, _SCRIPT, _ICON = (
     (files("goalstate.servers.web") / "static" / name).read_text(encoding="utf-8")
@@ -75,8 +75,7 @@ def _duration(nanoseconds: int) -> str:
 
 
 def _when(moment: datetime) -> Markup:
-    shown = f"{moment:%Y-%m-%d %H:%M:%S} UTC"
-    return Markup('<time datetime="{}">{}</time>').format(moment.isoformat(), shown)
+    return Markup('<time datetime="{}">{}</time>').format(moment.isoformat(), when(moment))
 
 
 _templates = Environment(
@@ -98,7 +97,7 @@ _templates.globals |= {
 }
 _templates.filters |= {
     "as_typed": _as_typed,
-    "counted": lambda number, noun: f"{number:,} {noun}{'' if number == 1 else 's'}",
+    "counted": counted,
     "describe": describe,
     "duration": _duration,
     "instant": lambda instant: to_iso(instant).replace("T", " ").replace("Z", " UTC"),
@@ -107,6 +106,6 @@ _templates.filters |= {
     "share": lambda part: f"{part:.0%}",
     "shorten": shorten,
     "when": _when,
-    "who": lambda actor: actor or "an unnamed actor",
+    "who": actor_name,
     "words": lambda name: str(name).replace("_", " "),
 }

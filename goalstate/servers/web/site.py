@@ -11,9 +11,9 @@ from fastapi import Depends, Query, Request
 from pydantic import AfterValidator
 
 from goalstate.agents.loading import resolve_agent
-from goalstate.errors import GoalsFailedError, GoalstateError, InputError, NotFoundError
+from goalstate.errors import GoalsFailedError, GoalstateError, NotFoundError
 from goalstate.goals.problems import choices
-from goalstate.goals.templates import Template
+from goalstate.goals.templates import Template, by_name
 from goalstate.limits import MAX_ID_LENGTH
 from goalstate.servers.web.reading import RememberedStats
 from goalstate.store.running_async import run_any
@@ -31,10 +31,7 @@ class Site:
     ) -> None:
         self.store, self.writable = store, writable
         self.stats = RememberedStats(store)
-        self.templates: dict[str, Template] = {}
-        for template in templates:
-            if self.templates.setdefault(template.name, template) is not template:
-                raise InputError(f"two templates are named {template.name!r}")
+        self.templates = by_name(templates)
         self.agent = None if agent is None else resolve_agent(agent)
         self.closing = False  # once set, streams end and no agent starts
         self._queue: SimpleQueue[tuple[str, int]] = SimpleQueue()
@@ -65,9 +62,8 @@ class Site:
     def _work(self, turn: tuple[str, int]) -> None:
         try:
             thread = self.store.thread(turn[0])
-            if (
-                self.agent and thread.turn.number == turn[1]
-            ):  # or else it has ended, and another has opened
+            # If the last turn is another, this one has ended.
+            if self.agent and thread.turn.number == turn[1]:
                 run_any(thread, self.agent)
         except GoalsFailedError:
             pass  # the thread says so itself
