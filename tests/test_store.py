@@ -397,3 +397,10 @@ def test_tool_data_is_recorded_without_being_used_up_or_lost(store):
 def test_a_wrong_argument_is_named(mistake):
     with Store(":memory:") as store, pytest.raises(InputError):
         mistake(store)
+
+
+def test_a_failure_names_goals_by_their_titles(store):
+    thread = store.start(goals=[summary(name="digest"), triage()])
+    thread.goals[0].give_up("No data.")
+    assert thread.turn.failure == "digest: the agent gave up: No data."
+    assert thread.goals[1].failure == "digest failed: the agent gave up: No data."

@@ -74,9 +74,9 @@ class Draft:
         for index in indexes:
             self.emit(e.GoalFailed(index, code, reason))
         if self.is_open:
-            tools = ", ".join(self.turn.goals[index].declared.tool for index in indexes)
-            self._fail_owed("other_goal_failed", f"{tools} failed: {reason}")
-            self.emit(e.TurnFailed(code, f"{tools}: {reason}"))
+            titles = ", ".join(self.turn.goals[index].declared.title for index in indexes)
+            self._fail_owed("other_goal_failed", f"{titles} failed: {reason}")
+            self.emit(e.TurnFailed(code, f"{titles}: {reason}"))
 
     def fail_turn(self, code: str, reason: str) -> None:
         self._fail_owed(code, reason)
