@@ -521,3 +521,9 @@ def test_users_code_is_type_checked():
     command = [sys.executable, "-m", "mypy", "--strict", "--follow-imports=silent", "-c", TYPED]
     ran = subprocess.run([*command, "--config-file="], cwd=ROOT, capture_output=True, text=True)
     assert ran.returncode == 0, ran.stdout + ran.stderr
+
+
+@pytest.mark.parametrize("option", [{"timeout": "3"}, {"effects": [print]}, {"clock": 5}])
+def test_a_bad_option_is_refused_at_once(option):
+    with pytest.raises(InputError, match=next(iter(option))):
+        AsyncStore(":memory:", **option)

@@ -12,6 +12,7 @@ from typing import Any, Concatenate, Self
 from goalstate.errors import InputError
 from goalstate.store.async_following import AsyncFeed, AsyncProjection
 from goalstate.store.async_handles import AsyncThread
+from goalstate.store.base import check_options
 from goalstate.store.effects import EffectHandler
 from goalstate.store.lanes import Dispatcher
 from goalstate.store.mirroring import Awaited, LoopCursor, Mirror, P, T, awaited
@@ -71,9 +72,9 @@ class AsyncStore(Mirror):
                 "To commit with your own writes, run that transaction in asyncio.to_thread(), with "
                 "Store(connection) on a sync connection; or commit first, then write with a key"
             )
+        check_options(effects or {}, clock, timeout)
         handlers = {
-            goal_type: users_code(handler) if callable(handler) else handler
-            for goal_type, handler in (effects or {}).items()
+            goal_type: users_code(handler) for goal_type, handler in (effects or {}).items()
         }
         self._opening = partial(
             Store, location, read_only=read_only, effects=handlers, clock=clock, timeout=timeout

@@ -45,11 +45,8 @@ class StoreBase:
         timeout: float = 30,
     ) -> None:
         """`timeout` is how many seconds a write waits for a lock."""
-        _check_effects(effects or {})
-        if not isinstance(timeout, int | float) or not 0 <= timeout <= _LONGEST_TIMEOUT:
-            raise InputError(f"timeout must be from 0 to {_LONGEST_TIMEOUT} seconds")
-        if clock is not None and not callable(clock):
-            raise InputError("clock must be a function that returns the time")
+        check_options(effects or {}, clock, timeout)
+        _check_effect_types(effects or {})
         if not isinstance(location, Log):
             location = open_log(location, read_only=read_only, timeout=timeout)
         self.log = location
@@ -163,9 +160,16 @@ def _origin(given: str) -> Origin:
     return Origin(given)
 
 
-def _check_effects(effects: object) -> None:
+def check_options(effects: object, clock: object, timeout: object) -> None:
     if not isinstance(effects, Mapping) or not all(map(callable, effects.values())):
         raise InputError("effects maps a goal_type, as a string, to a function")
+    if not isinstance(timeout, int | float) or not 0 <= timeout <= _LONGEST_TIMEOUT:
+        raise InputError(f"timeout must be from 0 to {_LONGEST_TIMEOUT} seconds")
+    if clock is not None and not callable(clock):
+        raise InputError("clock must be a function that returns the time")
+
+
+def _check_effect_types(effects: Mapping[str, EffectHandler]) -> None:
     # A mistyped type would let its goals be achieved with no effect at all.
     for goal_type in effects.keys() - goal_types():
         raise InputError(
