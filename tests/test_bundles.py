@@ -427,3 +427,13 @@ def test_a_store_moves_from_sqlite_to_either_database_and_is_signed_there(source
     assert cli(*check).json["proven_commits"] == 9
     assert cli("checkpoint", "--db", db, "--key", keys.private, "--out", keys.note).status == 0
     assert cli(*check).json["proven_commits"] == 10
+
+
+def test_a_damaged_bundle_creates_no_store(db, tmp_path):
+    bundle = tmp_path / "edited.jsonl"
+    with Store(":memory:") as source:
+        triaged(source)
+        source.export(bundle)
+    bundle.write_text(bundle.read_text().replace("Looked at", "Guessed at"))
+    assert "is damaged" in cli("import", bundle, "--db", db).err
+    assert "there is no store" in cli("threads", "--db", db).err

@@ -454,3 +454,14 @@ def test_a_runaway_file_is_refused_at_the_limit(tmp_path, start):
         file.truncate(2**30)
     ran = cli("import", tmp_path / "big.json", "--db", tmp_path / "goals.db")
     assert ran.status == 2 and "big.json" in ran.err and "limit of 128 MiB" in ran.err
+
+
+def test_only_an_import_that_succeeds_creates_a_store(db, tmp_path):
+    file, good = tmp_path / "runs.jsonl", json.dumps([user("Hi."), said("Hello.")])
+    file.write_text(f"{good}\n{{broken\n")
+    assert cli("import", file, "--db", db).status == 2
+    assert "there is no store" in cli("threads", "--db", db).err
+    file.write_text(f"{good}\n{good}\n")
+    assert len(cli("import", file, "--db", db, "--json").json["threads"]) == 2
+    assert cli("import", file, "--db", db, "--json").json["known"] == 2
+    assert cli("verify", "--db", db).status == 0

@@ -1,22 +1,23 @@
 """Make a bundle readable as a store, and restore one into a store."""
 
-from contextlib import suppress
-from itertools import starmap
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
 
 from attrs import define, field
 
 from goalstate.audit import coverage, tree
 from goalstate.audit.chain import first_few
 from goalstate.audit.erasure import erasure_of, remove_bodies, scrub_after_commit
+from goalstate.audit.files import naming_errors
 from goalstate.audit.merkle import Frontier
 from goalstate.audit.verify import verify
 from goalstate.errors import ConflictError, DamagedLogError
-from goalstate.log.base import ADD_LINK, SELECT_COMMITS, Log, VersionConflictError
-from goalstate.log.bundles import BundleLog
+from goalstate.log.base import ADD_LINK, Log, VersionConflictError
+from goalstate.log.bundles import BundleLog, open_bundle
 from goalstate.log.commits import STORE_STREAM, Commit, Link, hash_of, is_thread, read_outcome
 from goalstate.projections.forks import forks_by_original, forks_held, source_of
-from goalstate.projections.links import Progress, apply_links, by_stream, links_of
-from goalstate.values import check_id
+from goalstate.projections.links import Progress, append_copy, apply_links, by_stream, links_of
+from goalstate.values import FilePath, check_id
 
 _DAMAGED = "This bundle was changed after its export; run `goalstate verify` on it."
 _PARTIAL = (
@@ -61,19 +62,24 @@ def derive(bundle: BundleLog) -> None:
     bundle.caveat = " ".join(text for text, holds in caveats.items() if holds) or None
 
 
-def require_intact(bundle: BundleLog) -> None:
-    derive(bundle)
-    if problems := verify(bundle).problems:
-        listed = first_few(problems)
-        raise DamagedLogError(f"nothing was imported, as {bundle.name} is damaged: {listed}")
+@contextmanager
+def intact_bundle(path: FilePath) -> Iterator[BundleLog]:
+    with naming_errors("read", path):
+        bundle = open_bundle(path)
+    with closing(bundle):
+        derive(bundle)
+        if problems := verify(bundle).problems:
+            listed = first_few(problems)
+            raise DamagedLogError(f"nothing was imported, as {bundle.name} is damaged: {listed}")
+        yield bundle
 
 
 def restore(log: Log, bundle: BundleLog, progress: Progress | None) -> Imported:
-    """Add what the store lacks of an intact bundle. Only in a transaction."""
+    """Add what the store lacks of an intact bundle, in one transaction."""
     report, erasures = Imported(), list[str]()
     with forks_held(log), bundle.snapshot():
         takes_tree = _take_tree(log, bundle)
-        for commit in starmap(Commit, bundle.scan(f"{SELECT_COMMITS} ORDER BY position")):
+        for commit in bundle.scan_in_order():
             if commit.stream == STORE_STREAM and not takes_tree:
                 known = log.read_one(commit.stream, commit.version)
                 report.checkpoints_left_out += not known or known.hash != commit.hash
@@ -81,10 +87,10 @@ def restore(log: Log, bundle: BundleLog, progress: Progress | None) -> Imported:
                 erasures.append(commit.stream)
             if progress:
                 progress(1)
-    if erasures:
-        _require_no_forks(log, erasures)
-    if report.erased:
-        scrub_after_commit(log)
+        if erasures:
+            _require_no_forks(log, erasures)
+        if report.erased:
+            scrub_after_commit(log)
     return report
 
 
@@ -100,7 +106,7 @@ def _restore(log: Log, commit: Commit, report: Imported) -> bool:
     if starts := is_thread(commit.stream) and commit.version == 1:
         _check_new_thread(log, commit)
     try:
-        log.append(commit, links_of(commit, read_outcome(commit)))
+        append_copy(log, commit)
     except VersionConflictError:
         raise ConflictError(
             f"nothing was imported: {commit.place} has a key that {log.name} has used for "

@@ -1,18 +1,23 @@
 """`goalstate import`."""
 
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from goalstate.audit.files import naming_errors
+from goalstate.audit.importing import intact_bundle, restore
 from goalstate.cli.assignments import Set, assignments
 from goalstate.cli.goal_code import Imports
-from goalstate.cli.options import DEFAULT_DB, Db, Json, print_json
+from goalstate.cli.options import DEFAULT_DB, Db, Json, print_json, to_read
 from goalstate.cli.terminal import progress, say
-from goalstate.errors import InputError
+from goalstate.errors import InputError, NotFoundError, StorageError
 from goalstate.limits import DEFAULT_RETRY_BUDGET
 from goalstate.log.bundles import is_bundle
+from goalstate.log.sqlite import TEMPORARY
+from goalstate.projections.links import append_copy
 from goalstate.store.store import Store
 
 if TYPE_CHECKING:
@@ -85,7 +90,7 @@ def import_file(
         )
     elif for_goals:
         raise InputError("--map, --set, --set-from and --retry-budget need --goals TEMPLATE")
-    with Store(db) as store:
+    with _created_on_success(db) as store:
         report = import_transcripts(
             store, file, format=format, messages=messages or (), judging=judging,
             live=live, actor=actor, scrub=scrub or (),
@@ -93,9 +98,33 @@ def import_file(
     return print_json(report) if json else _show(report)
 
 
+@contextmanager
+def _created_on_success(db: str) -> Iterator[Store]:
+    """The store or, with none yet, a draft of it. To remove one later could undo another import."""
+    if _exists(db):
+        with Store(db) as store:
+            yield store
+        return
+    with Store(TEMPORARY) as draft:
+        yield draft
+        with Store(db) as store, store.transaction(), draft.log.snapshot():
+            for commit in draft.log.scan_in_order():
+                append_copy(store.log, commit)
+
+
+def _exists(db: str) -> bool:
+    try:
+        to_read(db).close()
+    except StorageError:
+        pass  # something is there, and opening it to write says what
+    except NotFoundError:
+        return False
+    return True
+
+
 def _import_bundle(file: str, db: str, *, json: bool) -> None:
-    with Store(db) as store, progress("Importing") as advance:
-        report = store.import_bundle(file, advance)
+    with intact_bundle(file) as bundle, Store(db) as store, progress("Importing") as advance:
+        report = restore(store.log, bundle, advance)
     if json:
         print_json(report)
         return

@@ -106,6 +106,10 @@ class Log(ABC):
         """The whole log, a stream at a time."""
         return starmap(Commit, self.scan(f"{SELECT_COMMITS} ORDER BY stream, version"))
 
+    def scan_in_order(self) -> Iterator[Commit]:
+        """The whole log, in the order in which it was stored."""
+        return starmap(Commit, self.scan(f"{SELECT_COMMITS} ORDER BY position"))
+
     def read(self, stream: str, from_version: int = 0) -> list[Commit]:
         return [*starmap(Commit, self.query(_STREAM_FROM, (stream, from_version)))]
 

@@ -61,6 +61,11 @@ def links_of(commit: Commit, outcome: Outcome) -> Links:
     return Links(added, removed)
 
 
+def append_copy(log: Log, commit: Commit) -> None:
+    """Append a commit of another log as it is, with its index rows."""
+    log.append(commit, links_of(commit, read_outcome(commit)))
+
+
 def apply_links(standing: set[Link], links: Links) -> None:
     standing.update(links.added)
     standing.difference_update(links.removed)

@@ -9,8 +9,7 @@ from goalstate.core.state import ThreadState
 from goalstate.errors import GoalstateError, InputError
 from goalstate.log.base import Log
 from goalstate.log.bundles import is_bundle
-from goalstate.log.commits import read_outcome
-from goalstate.projections.links import links_of
+from goalstate.projections.links import append_copy
 from goalstate.projections.threads import Record, fold
 from goalstate.regression.checking import check
 from goalstate.regression.declarations import declaration_of
@@ -49,7 +48,7 @@ def save(log: Log, path: Path, scrubber: Scrubber, *, afresh: bool) -> None:
     with Store(":memory:") as copy:
         for records in threads:
             for commit, _ in records:
-                copy.log.append(commit, links_of(commit, read_outcome(commit)))
+                append_copy(copy.log, commit)
         copy.export(path)
 
 

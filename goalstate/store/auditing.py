@@ -1,12 +1,11 @@
 """The store's methods for auditors."""
 
 from collections.abc import Iterable
-from contextlib import closing
 
 from goalstate.audit import checkpoints, erasure, importing, tree
 from goalstate.audit.erasure import Erasure
 from goalstate.audit.exporting import Exported, export
-from goalstate.audit.files import has_content, naming_errors, replacing
+from goalstate.audit.files import has_content, replacing
 from goalstate.audit.importing import Imported
 from goalstate.audit.notes import Checkpoint, PrivateKey, PublicKey
 from goalstate.audit.verify import Verification, verify
@@ -14,7 +13,7 @@ from goalstate.audit.why import explain
 from goalstate.audit.why_report import Why
 from goalstate.core.actions import Cancel, Erase
 from goalstate.errors import ConflictError, InputError
-from goalstate.log.bundles import BundleLog, open_bundle
+from goalstate.log.bundles import BundleLog
 from goalstate.log.sqlite import SqliteLog
 from goalstate.projections.forks import forks_by_original, forks_held
 from goalstate.projections.links import Progress
@@ -77,12 +76,8 @@ class Auditing(StoreBase):
 
     def import_bundle(self, path: FilePath, progress: Progress | None = None) -> Imported:
         """Add what this store lacks of a bundle, hashes unchanged: all of it, or nothing."""
-        with naming_errors("read", path):
-            bundle = open_bundle(path)
-        with closing(bundle):
-            importing.require_intact(bundle)
-            with self.log.transaction():
-                return importing.restore(self.log, bundle, progress)
+        with importing.intact_bundle(path) as bundle:
+            return importing.restore(self.log, bundle, progress)
 
     def erase(
         self, thread_id: str, *, reason: str, actor: str | None = None, forks: bool = False
