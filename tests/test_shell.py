@@ -115,9 +115,11 @@ def test_a_failed_turn_exits_1_and_an_exception_leaves_it_open():
         (["--jobs", "2"], "need --each"),
         (["--each", "gone.csv"], "gone.csv: cannot be read"),
         (["--import", "nowhere"], "cannot import"),
+        (["--model", "test", "--data", "logs"], "has no files for dataset 'a'"),
     ],
 )
 def test_bad_usage_creates_nothing(options, said):
+    Path("logs/b").mkdir(parents=True)
     Path("broken.py").write_text("raise RuntimeError('no key')")
     ran = launch("a", *options)
     assert ran.status == 2 and said in ran.err

@@ -25,6 +25,11 @@ class NamedModel(PydanticAgent):
             raise InputError(f"cannot use the model {name!r}: {error}") from error
         super().__init__(Agent(model), actor=name)
 
+    def require_files(self, datasets: list[str]) -> None:
+        """Refuse now what a run on these datasets would refuse."""
+        if self._data:
+            self._data.files_of(datasets)
+
     def arguments(self, turn: Turn, call: Caller) -> dict[str, Any]:
         arguments = super().arguments(turn, call)
         if self._data:

@@ -10,6 +10,7 @@ from goalstate.cli.goal_code import Imports
 from goalstate.cli.options import DEFAULT_DB, Actor, Db, Json, print_json
 from goalstate.cli.running import AgentName, Data, ModelName, chosen_agent, work_and_show
 from goalstate.cli.terminal import console, text
+from goalstate.core.declaring import declare
 from goalstate.errors import InputError
 from goalstate.goals.templates import Template
 from goalstate.limits import DEFAULT_RETRY_BUDGET, MAX_JOBS, MAX_RETRY_BUDGET
@@ -49,8 +50,11 @@ def launch(
     template = Template.load(file)
     values = template.parse_values(assignments("--set", settings))
     if each is None:
-        template.fill(values)  # a fault in the values creates no store
+        # A fault in the values, or an id that --data has no files for, creates no store.
+        _, goals = template.fill(values)
         work = chosen_agent(agent, model, data)
+        if require_files := getattr(work, "require_files", None):
+            require_files([goal.dataset for goal in declare(goals) if goal.dataset])
         with Store(db) as store:
             thread = store.launch(template, values, retry_budget=retry_budget, actor=actor, key=key)
             if work:
