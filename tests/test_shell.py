@@ -313,6 +313,7 @@ def test_a_table_as_a_spreadsheet_saves_it(text):
         ("dataset_id;words\na;1.000\n", "line 2: words: 1.000 is ambiguous"),
         ('dataset_id\n"a\nb\n', "line 2 is not valid CSV"),
         pytest.param("x" * 2**21, "line 1 is longer than the limit of 1 MiB", id="no line break"),
+        ("```csv\ndataset_id,words\na,1\n```\n", "line 4: this is a Markdown fence"),
         ("dataset_id,words\na,1\nTotal,1\n", "line 3: 'Total' looks like a row of totals"),
         ("dataset_id\n", "no rows"),
         ("\n", "no header"),
