@@ -336,3 +336,20 @@ def test_the_header_is_found_with_no_names_to_look_for(text, header):
     Path("rows.csv").write_text(text)
     with open_table("rows.csv") as table:
         assert table.header == header
+
+
+@pytest.mark.parametrize(
+    "arguments", [["mcp", "--import", "loud"], ["recover", "--json", "--effects", "loud:HANDLERS"]]
+)
+def test_what_a_module_prints_stays_out_of_the_output(arguments):
+    Path("loud.py").write_text("print('loading')\nHANDLERS = {}")
+    launch("a")
+    ran = subprocess.run(
+        [*COMMAND, *arguments],
+        env=ENVIRONMENT,
+        input="",
+        capture_output=True,
+        text=True,
+        timeout=60,
+    )
+    assert ran.returncode == 0 and "loading" in ran.stderr and "loading" not in ran.stdout

@@ -2,7 +2,8 @@
 
 import os
 import sys
-from contextlib import redirect_stdout
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
 from importlib import import_module
 from typing import Annotated
 
@@ -17,16 +18,21 @@ def look_in_working_folder() -> None:
         sys.path.append(os.getcwd())
 
 
+@contextmanager
+def loading_module(failure: str) -> Iterator[None]:
+    """The module is the user's: it may raise anything, and must print nothing into our output."""
+    look_in_working_folder()
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    except (Exception, SystemExit) as error:
+        raise InputError(f"{failure}: {type(error).__name__}: {error}") from error
+
+
 def _import_all(modules: list[str] | None) -> list[str] | None:
     for module in modules or ():
-        look_in_working_folder()
-        try:
-            with redirect_stdout(sys.stderr):  # what it prints must not end up in the JSON
-                import_module(module.removesuffix(".py"))
-        except (Exception, SystemExit) as error:  # the module is the user's, and may raise anything
-            raise InputError(
-                f"cannot import {module!r}: {type(error).__name__}: {error}"
-            ) from error
+        with loading_module(f"cannot import {module!r}"):
+            import_module(module.removesuffix(".py"))
     return modules
 
 

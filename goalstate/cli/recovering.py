@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 from rich.table import Table
 
-from goalstate.cli.goal_code import Imports, look_in_working_folder
+from goalstate.cli.goal_code import Imports, loading_module
 from goalstate.cli.options import DEFAULT_DB, Db, Json, print_json, to_read
 from goalstate.cli.terminal import console, line, table
 from goalstate.errors import InputError
@@ -72,11 +72,8 @@ async def _recover(
 def _handlers(name: str | None) -> Mapping[str, EffectHandler]:
     if name is None:
         return {}
-    look_in_working_folder()
-    try:
+    with loading_module(f"--effects: cannot load {name!r}"):
         handlers = resolve_name(name)
-    except Exception as error:  # the module is the user's, and may raise anything
-        raise InputError(f"--effects: cannot load {name!r}: {error}") from error
     if not isinstance(handlers, Mapping):
         raise InputError(f"--effects: {name} must be a mapping of goal types to handlers")
     return handlers
