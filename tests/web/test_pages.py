@@ -434,3 +434,11 @@ def test_report_writes_nothing_when_it_cannot_report(sqlite_db, sqlite_store, tm
     ):
         assert cli("report", *options, "--db", sqlite_db).status == 2
     assert not out.exists() and sqlite_store.verify().ok
+
+
+def test_a_recordings_note_does_not_pass_for_an_agent_that_crashed(client, store):
+    turn = store.start("Hello.", thread_id="t").turn
+    turn.note("agent_stopped", {"after": 1})
+    assert "before it had finished" not in text_of(client.get("/thread?id=t"))
+    turn.note("agent_stopped", {"error": "OSError", "message": "see the server's log"})
+    assert "before it had finished" in text_of(client.get("/thread?id=t"))
