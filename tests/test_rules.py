@@ -30,7 +30,7 @@ PREMATURE = e.ReplyRejected(
 )
 OUT_OF_RETRIES = [
     e.GoalFailed(0, "retries_exhausted", "the retry budget ran out"),
-    e.TurnFailed("retries_exhausted", f"{TOOL}: the retry budget ran out"),
+    e.TurnFailed("retries_exhausted", "dataset_summary: the retry budget ran out"),
 ]
 WITH_EFFECT = frozenset({"dataset_summary"})
 
@@ -111,8 +111,8 @@ def test_a_failed_goal_fails_the_pending_ones_and_spares_the_achieved():
     assert when(state, answer({"reason": "No data."}, goal=1, form="give_up")) == [
         e.GaveUp(1, "No data."),
         e.GoalFailed(1, "gave_up", reason),
-        e.GoalFailed(2, "other_goal_failed", f"submit_dataset_triage failed: {reason}"),
-        e.TurnFailed("gave_up", f"submit_dataset_triage: {reason}"),
+        e.GoalFailed(2, "other_goal_failed", f"dataset_triage failed: {reason}"),
+        e.TurnFailed("gave_up", f"dataset_triage: {reason}"),
     ]
 
 
