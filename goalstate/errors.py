@@ -71,5 +71,6 @@ def needs_extra(extra: str) -> Iterator[None]:
     except ModuleNotFoundError as error:
         raise MissingCodeError(
             f"this needs the {extra!r} extra ({error.name} is not installed). "
-            f'In the goalstate checkout, run: pip install ".[{extra}]"'
+            f'In the goalstate checkout, run: pip install ".[{extra}]"; '
+            f'from elsewhere: pip install "goalstate[{extra}] @ git+URL"'
         ) from error

@@ -6,8 +6,8 @@ from tests.support import unavailable
 
 
 def test_the_fastapi_service_works_on_postgresql(postgresql_db, tmp_path):
-    if not (find_spec("fastapi") and find_spec("httpx")):
-        unavailable("the page needs fastapi and httpx")
+    if not (find_spec("fastapi") and find_spec("httpx2")):
+        unavailable("the page needs fastapi and httpx2")
     printed = run_page("docs/backends.md", tmp_path, GOALSTATE_DB=postgresql_db)
     assert "{'applied': True, 'because': 'A peak of 9.4 g.', 'by': 'triage-agent'}" in printed
     with Store(postgresql_db, read_only=True) as store:

@@ -6,6 +6,7 @@ import subprocess
 import sys
 from datetime import UTC, datetime, timedelta
 
+import pytest
 from freezegun import freeze_time
 
 from goalstate import Store
@@ -13,9 +14,18 @@ from tests.pages import ROOT, run_page
 from tests.support import cli, types, unavailable
 
 
-def test_find_flight_from_the_file_to_a_booking_that_verifies_five_years_on(reference, tmp_path):
-    shutil.copy(reference / "find_flight.json", tmp_path)
-    printed = run_page("docs/custom-goals.md", tmp_path)
+@pytest.mark.parametrize("unchanged_sample", [False, True])
+def test_find_flight_from_the_file_to_a_booking_that_verifies_five_years_on(
+    unchanged_sample, request, tmp_path
+):
+    page = ROOT / "docs/custom-goals.md"
+    if unchanged_sample:
+        shutil.copy(request.getfixturevalue("reference") / "find_flight.json", tmp_path)
+        before, mark, after = page.read_text("utf-8").partition("file: find_flight.json")
+        assert mark
+        page = tmp_path / "page.md"
+        page.write_text(f"{before}not run: the sample is there{after}", "utf-8")
+    printed = run_page(page, tmp_path)
     assert "Refused: constraints[2]: The budget is at least $50." in printed
     assert "Refused: constraints[0]: The flight leaves on a future date." in printed
     assert "- constraints[3]: The price is within the budget." in printed

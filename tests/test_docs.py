@@ -1,6 +1,7 @@
 """The docs are run, and held to the code."""
 
 import re
+import shutil
 from typing import get_args
 
 import pytest
@@ -9,6 +10,7 @@ import goalstate
 from goalstate.core.events import Event
 from goalstate.core.lifecycle import GOAL_MACHINE, TURN_MACHINE, diagram
 from tests.pages import ROOT, run_page
+from tests.support import unavailable
 
 PAGES = ["README.md", *sorted(str(page.relative_to(ROOT)) for page in ROOT.glob("docs/**/*.md"))]
 
@@ -21,6 +23,8 @@ def text_of(page):
 def test_every_snippet_runs(page, tmp_path):
     if own_test := re.search(r"<!-- tested by: (\S+) -->", text_of(page)):
         assert page.removeprefix("docs/") in text_of(own_test[1])
+    elif re.search("^sqlite3 ", text_of(page), re.M) and not shutil.which("sqlite3"):
+        unavailable("the page needs the sqlite3 shell")
     else:
         run_page(page, tmp_path)
 
