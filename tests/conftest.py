@@ -1,4 +1,5 @@
 import os
+import signal
 import sqlite3
 from contextlib import closing
 from pathlib import Path
@@ -7,6 +8,12 @@ import pytest
 
 from goalstate import Store
 from tests.servers.postgresql import Postgres, connect
+
+# A shell starts a background job with these ignored, and its children inherit that. Tests stop
+# their servers and commands with them.
+signal.signal(signal.SIGINT, signal.default_int_handler)
+if hasattr(signal, "SIGQUIT"):
+    signal.signal(signal.SIGQUIT, signal.SIG_DFL)
 
 pytest_plugins = ["pytester"]
 

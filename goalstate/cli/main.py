@@ -1,6 +1,7 @@
 """The entry point. Only the module of the command that was asked for is imported."""
 
 import gc
+import logging
 import sys
 from collections.abc import Sequence
 from importlib import import_module
@@ -66,6 +67,8 @@ def build_app(only: str | None = None) -> typer.Typer:
 
 def main(arguments: Sequence[str] | None = None) -> None:
     arguments = list(sys.argv[1:] if arguments is None else arguments)
+    # Its pool warns of each connection that an outage or Ctrl-C cuts; we report the cause once.
+    logging.getLogger("psycopg").setLevel(logging.ERROR)
     # A narrow encoding, as on some Windows consoles, must not end a report halfway.
     getattr(sys.stdout, "reconfigure", dict)(errors="backslashreplace")
     try:

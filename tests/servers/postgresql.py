@@ -95,7 +95,7 @@ class _Server:
     def stop(self, how=None):
         if self.process:
             self.process.send_signal(how or self.stop_signal)
-            self.process.wait()
+            self.process.wait(timeout=120)
 
 
 class Postgres(_Server):
