@@ -9,6 +9,7 @@ from benchmarks.measure import Table
 
 SECTIONS = {
     "turn": "peers:one_writer",
+    "parts": "parts:parts_of_a_turn",
     "writers": "peers:many_writers",
     "batch": "peers:batches",
     "postgresql": "postgresql:processes",

@@ -1,7 +1,9 @@
 """What must not grow with the store or the thread, and how fast a command starts."""
 
+import os
 import subprocess
 import sys
+from itertools import product
 from pathlib import Path
 from random import Random
 
@@ -13,6 +15,10 @@ _LIBRARIES = (
     "import sqlite3, attrs, msgspec, transitions, typer, rich.console, rich.table; "
     "import pydantic; pydantic.create_model('Any', field=int)"  # it imports most of itself only now
 )
+# Left to itself, the system caches the small store and not the large one.
+_FILE_CACHE = {"file cached": "while file.read(2**24): pass"}
+if hasattr(os, "posix_fadvise"):
+    _FILE_CACHE["file not cached"] = "os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)"
 
 
 def large_store(table: Table, folder: Path, rounds: int) -> None:
@@ -23,21 +29,23 @@ def large_store(table: Table, folder: Path, rounds: int) -> None:
         for first in range(0, size, 2_000):
             ours.batch([*map(job, range(first, min(first + 2_000, size)))])
     chance = Random(0)
-    for _ in range(rounds):
-        for size, ours in stores.items():
-            name, store = f"at {size:,} turns", ours.store
-            jobs = [job(chance.randrange(size)) for _ in range(150)]
-            with table.timing("why", name, 50):
-                whys = [store.why(dataset_id, "crash") for dataset_id, _ in jobs[:50]]
-            with table.timing("A dataset", name, 50):
-                for dataset_id, _ in jobs[50:100]:
-                    store.dataset(dataset_id)
-            with table.timing("A page of 50 threads", name, 50):
-                for why in whys:
-                    store.threads(before=why.decision.thread_id)
-            with table.timing("One append", name, 100):
-                for each in jobs[100:]:
-                    ours.turn(*each)
+    for _, cache, (size, ours) in product(range(rounds), _FILE_CACHE, stores.items()):
+        name, store = f"at {size:,} turns", ours.store
+        jobs = [job(chance.randrange(size)) for _ in range(150)]
+        # In another process: to close the file in this one would drop SQLite's locks.
+        program = f"import os, sys; file = open(sys.argv[1], 'rb')\n{_FILE_CACHE[cache]}"
+        subprocess.run([sys.executable, "-c", program, store.log.name], check=True)
+        with table.timing(f"why, {cache}", name, 50):
+            whys = [store.why(dataset_id, "crash") for dataset_id, _ in jobs[:50]]
+        with table.timing(f"A dataset, {cache}", name, 50):
+            for dataset_id, _ in jobs[50:100]:
+                store.dataset(dataset_id)
+        with table.timing(f"A page of 50 threads, {cache}", name, 50):
+            for why in whys:
+                store.threads(before=why.decision.thread_id)
+        with table.timing(f"One append, {cache}", name, 100):
+            for each in jobs[100:]:
+                ours.turn(*each)
     for ours in stores.values():
         ours.close()
 

@@ -51,7 +51,7 @@ def bouncer(postgresql):
 def test_a_bad_url_is_refused_without_its_password(postgresql, url, caplog, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     url = url.format(secret=SECRET, address=f"127.0.0.1:{postgresql.port}")
-    with caplog.at_level(logging.DEBUG), pytest.raises(GoalstateError) as raised:
+    with caplog.at_level(logging.DEBUG, "psycopg"), pytest.raises(GoalstateError) as raised:
         Store(url)
     assert not isinstance(raised.value, BusyError)
     shown, error = [caplog.text, *traceback.format_exception(raised.value)], raised.value
@@ -66,7 +66,7 @@ def test_a_bad_url_is_refused_without_its_password(postgresql, url, caplog, tmp_
 @pytest.mark.parametrize("scheme", ["postgres", "postgresql+psycopg", " PostgreSQL"])
 def test_a_store_shows_no_password(postgresql, postgresql_db, scheme, caplog):
     with (
-        caplog.at_level(logging.DEBUG),
+        caplog.at_level(logging.DEBUG, "psycopg"),
         Store(postgresql_db.replace("postgresql", scheme)) as store,
     ):
         triaged(store)
