@@ -92,6 +92,15 @@ def test_a_changed_index_is_found_and_rebuilt(store, tamper, damage):
     assert store.verify().ok and store.dataset("ds").tags == ["a"]
 
 
+def test_a_list_of_threads_shows_a_body_missing_with_no_erasure(store, tamper):
+    thread = store.start(goals=[triage()], thread_id="t")
+    thread.turn.record_tool("look", {}, None)
+    thread.goals[0].submit(decisions())
+    assert [(row.damage, row.erased) for row in store.threads()] == [(None, False)]
+    tamper("UPDATE goalstate_commits SET body = NULL WHERE version = 3")
+    assert "thread t, commit 3: its body is missing" in store.threads()[0].damage
+
+
 def test_one_unreadable_commit_spares_other_threads(sqlite_db):
     with (
         Store(sqlite_db) as store,

@@ -14,8 +14,10 @@ TABLES = [f"goalstate_{name}" for name in ("meta", "commits", "links", "leaves",
 COLUMNS = "stream, version, turn, seq, at, action, actor, key, prev, digest, hash, outcome, body"
 SELECT_COMMITS = f"SELECT {COLUMNS}, position FROM goalstate_commits"
 # Tool calls and notes decide nothing and can be large. Without a body, one reads as if erased.
-_LIGHT = "CASE WHEN action NOT IN ('record_tool', 'note') THEN body END"
-_SELECT_LIGHT = SELECT_COMMITS.replace("body", _LIGHT)
+BULKY_ACTIONS = ("record_tool", "note")
+_SELECT_LIGHT = SELECT_COMMITS.replace(
+    "body", f"CASE WHEN action NOT IN {BULKY_ACTIONS} THEN body END"
+)
 ADD_COMMIT = f"INSERT INTO goalstate_commits ({COLUMNS}) VALUES ({', '.join('?' * 13)})"
 ADD_LINK = "INSERT INTO goalstate_links (subject, stamp, stream, ref) VALUES (?, ?, ?, ?)"
 REMOVE_LINK = (
@@ -24,7 +26,6 @@ REMOVE_LINK = (
 
 OUTRANKED = "SELECT 1 FROM goalstate_links WHERE subject = ? AND stamp >= ? LIMIT 1"
 
-_STREAM_FROM = f"{SELECT_COMMITS} WHERE stream = ? AND version >= ? ORDER BY version"
 _LAST_TURN = """WHERE stream = ? AND version >= coalesce((
     SELECT version FROM goalstate_commits WHERE stream = ? AND action = 'open_turn'
     ORDER BY version DESC LIMIT 1), 0) ORDER BY version"""
@@ -111,7 +112,9 @@ class Log(ABC):
         return starmap(Commit, self.scan(f"{SELECT_COMMITS} ORDER BY position"))
 
     def read(self, stream: str, from_version: int = 0) -> list[Commit]:
-        return [*starmap(Commit, self.query(_STREAM_FROM, (stream, from_version)))]
+        return self.commits(
+            "WHERE stream = ? AND version >= ? ORDER BY version", (stream, from_version)
+        )
 
     def read_last_turn(self, stream: str, *, light: bool = False) -> list[Commit]:
         return self.commits(_LAST_TURN, (stream, stream), light=light)

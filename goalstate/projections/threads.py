@@ -1,18 +1,17 @@
 """Fold commits into a thread's state, and list threads."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from datetime import datetime
 from functools import partial
 
 from attrs import field, frozen
-from msgspec.structs import replace
 
 from goalstate.core import events as e
 from goalstate.core.evolve import evolve
 from goalstate.core.lifecycle import GoalStatus, IllegalEventError, TurnStatus
 from goalstate.core.state import NO_TURN, ThreadState, TurnState
 from goalstate.errors import DamagedLogError, GoalstateError, InputError, NotFoundError
-from goalstate.log.base import Log
+from goalstate.log.base import BULKY_ACTIONS, Log
 from goalstate.log.commits import Commit, is_thread, place, read_events
 from goalstate.times import to_datetime, to_moment
 from goalstate.values import check_id
@@ -51,9 +50,16 @@ def records_of(commits: Iterable[Commit]) -> Iterator[Record]:
 
 
 def fold(
-    state: ThreadState, records: Iterable[Record], evolved: TurnState | None = None
+    state: ThreadState,
+    records: Iterable[Record],
+    evolved: TurnState | None = None,
+    unread: Collection[str] = (),
 ) -> ThreadState:
-    """The state after these commits. `evolved` spares folding a turn that `decide` just made."""
+    """The state after these commits.
+
+    `evolved` spares folding a turn that `decide` just made. `unread` are the actions whose bodies
+    were left in the database.
+    """
     turns, last_turn = state.turns.copy(), state.last_turn
     version, head, entries = state.version, state.hash, state.entries
     tool_calls, origin, erased = state.tool_calls, state.origin, state.erased
@@ -61,7 +67,7 @@ def fold(
     for commit, events in records:
         if commit.version != version + 1 or commit.prev != head:
             raise DamagedLogError(f"{commit.place}: it does not follow the commit before it")
-        if commit.body is None:
+        if commit.body is None and commit.action not in unread:
             bodiless = bodiless or commit
         turn = turns.get(commit.turn)  # None for an earlier turn that is not loaded
         for event in events:
@@ -102,8 +108,8 @@ def _before(thread_id: str, commits: list[Commit]) -> ThreadState:
     return ThreadState(thread_id, version=commits[0].version - 1, hash=commits[0].prev)
 
 
-def _folded(start: ThreadState, commits: list[Commit]) -> ThreadState:
-    state = fold(start, records_of(commits))
+def _folded(start: ThreadState, commits: list[Commit], unread: Collection[str] = ()) -> ThreadState:
+    state = fold(start, records_of(commits), None, unread)
     if commits and state.last_turn not in state.turns and is_thread(state.thread_id):
         raise DamagedLogError(f"{commits[0].place}: it opens no turn")
     return state
@@ -191,8 +197,7 @@ def summarize(log: Log, thread_id: str, started_at: int, started_by: str | None)
     row = partial(ThreadSummary, thread_id, to_datetime(started_at if is_time else 0), started_by)
     try:
         commits = log.read_last_turn(thread_id, light=True)
-        start = replace(_before(thread_id, commits), erased=True)  # so that bodies may be missing
-        state = existing(_folded(start, commits))
+        state = existing(_folded(_before(thread_id, commits), commits, BULKY_ACTIONS))
     except (GoalstateError, TypeError) as error:  # a damaged thread must not hide the rest
         return row(TurnStatus.FAILED, damage=str(error))
     turn = state.turn
@@ -200,8 +205,7 @@ def summarize(log: Log, thread_id: str, started_at: int, started_by: str | None)
         GoalSummary(declared.goal_type, declared.name, declared.title, declared.dataset, status)
         for declared, status in ((goal.declared, goal.status) for goal in turn.goals)
     ]
-    erased = commits[-1].action == "erase"
-    return row(turn.status, state.origin, erased, state.last_turn, turn.message, goals)
+    return row(turn.status, state.origin, state.erased, state.last_turn, turn.message, goals)
 
 
 def _may_have_status(log: Log, status: TurnStatus | None) -> str:
