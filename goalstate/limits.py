@@ -14,6 +14,7 @@ MAX_DATASET_EVENTS = 100_000  # in one answer
 MAX_LIST_LENGTH = 1_000  # label decisions in an answer; evidence or tags on one item
 MAX_PROBLEMS = 1_000  # listed in one rejection
 MAX_EFFECT_ERRORS = 3
+MAX_TIMEOUT_SECONDS = 86_400  # that a write waits for a lock
 MAX_STEPS = 50  # model replies in a row that achieve no goal
 MAX_TOOL_OUTPUT = 20_000  # characters that a model sees of a data tool's or an earlier result
 MAX_CSV_BYTES = 256 * 1024 * 1024  # a file that query_csv loads

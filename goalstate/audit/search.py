@@ -11,12 +11,12 @@ from unicodedata import normalize
 
 from goalstate.core import events as e
 from goalstate.core.lifecycle import TurnStatus
-from goalstate.errors import InputError, NotFoundError
+from goalstate.errors import InputError
 from goalstate.limits import MAX_PROMPT_LENGTH
 from goalstate.log.base import Log
 from goalstate.log.commits import Commit, read_events
-from goalstate.projections.paging import BATCH, END, batches, commits_in, newest_commits
-from goalstate.projections.threads import ThreadSummary, summarize
+from goalstate.projections.paging import BATCH, batches, commits_in, newest_commits
+from goalstate.projections.threads import ThreadSummary, page_start, summarize
 from goalstate.values import check_text
 
 # A letter or digit, but not of Thai, Lao, Chinese or Japanese, which put no space between words.
@@ -51,11 +51,7 @@ class Words:
 def search_threads(
     log: Log, words: Words, status: TurnStatus | None, limit: int, before: str | None
 ) -> list[ThreadSummary]:
-    start = END
-    if before is not None:
-        if (first := log.read_one(before, 1)) is None:
-            raise NotFoundError(f"there is no thread {before}")
-        start = first.position - 1
+    start = page_start(log, before) - 1
     found = (
         summarize(log, commits[0].stream, commits[0].at, commits[0].actor)
         for commits in _newest_threads(log, start)

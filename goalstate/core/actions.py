@@ -1,4 +1,8 @@
-"""What callers ask for. Each action makes at most one commit, which records its `name`."""
+"""What callers ask for. Each action makes at most one commit, which records its `name`.
+
+A keyed commit also records a digest of its action's class name and fields. To rename or add one
+would turn the repeat of a stored write into a conflict.
+"""
 
 from typing import ClassVar, Literal, TypeAlias
 

@@ -13,6 +13,7 @@ from goalstate.core.state import NO_TURN, ThreadState, TurnState
 from goalstate.errors import DamagedLogError, GoalstateError, InputError, NotFoundError
 from goalstate.log.base import BULKY_ACTIONS, Log
 from goalstate.log.commits import Commit, is_thread, place, read_events
+from goalstate.projections.paging import END
 from goalstate.times import to_datetime, to_moment
 from goalstate.values import check_id
 
@@ -174,11 +175,7 @@ def list_threads(
     """Newest first. `before` is the last thread of the page before."""
     if type(limit) is not int or not 0 < limit < 2**31:
         raise InputError(f"limit must be a whole number from 1 to {2**31 - 1}")
-    position = 2**63 - 1
-    if before is not None:
-        if (first := log.read_one(check_id("before", before), 1)) is None:
-            raise NotFoundError(f"there is no thread {before}")
-        position = first.position
+    position = page_start(log, before)
     sql = (
         "SELECT position, stream, at, actor FROM goalstate_commits c WHERE version = 1 "
         f"AND turn = 1 AND position < ? {_may_have_status(log, status)} "
@@ -190,6 +187,15 @@ def list_threads(
         summaries = (summarize(log, stream, at, actor) for _, stream, at, actor in rows)
         found += [summary for summary in summaries if status in (None, summary.status)]
     return found[:limit]
+
+
+def page_start(log: Log, before: str | None) -> int:
+    """The position below which the threads after `before` started."""
+    if before is None:
+        return END
+    if (first := log.read_one(check_id("before", before), 1)) is None:
+        raise NotFoundError(f"there is no thread {before}")
+    return first.position
 
 
 def summarize(log: Log, thread_id: str, started_at: int, started_by: str | None) -> ThreadSummary:

@@ -13,7 +13,7 @@ from goalstate.core.state import ThreadState
 from goalstate.errors import ConflictError, InputError
 from goalstate.goals.base import goal_types
 from goalstate.goals.problems import choices
-from goalstate.limits import DEFAULT_RETRY_BUDGET
+from goalstate.limits import DEFAULT_RETRY_BUDGET, MAX_TIMEOUT_SECONDS
 from goalstate.log.base import Log
 from goalstate.log.commits import is_thread
 from goalstate.log.opening import Location, open_log
@@ -30,7 +30,6 @@ from goalstate.times import system_clock, to_moment, to_nanoseconds
 from goalstate.values import check_id, json_bytes
 
 Moment = datetime | str | int
-_LONGEST_TIMEOUT = 86_400
 _PLAIN_START = ThreadStarted()
 
 
@@ -163,8 +162,8 @@ def _origin(given: str) -> Origin:
 def check_options(effects: object, clock: object, timeout: object) -> None:
     if not isinstance(effects, Mapping) or not all(map(callable, effects.values())):
         raise InputError("effects maps a goal_type, as a string, to a function")
-    if not isinstance(timeout, int | float) or not 0 <= timeout <= _LONGEST_TIMEOUT:
-        raise InputError(f"timeout must be from 0 to {_LONGEST_TIMEOUT} seconds")
+    if not isinstance(timeout, int | float) or not 0 <= timeout <= MAX_TIMEOUT_SECONDS:
+        raise InputError(f"timeout must be from 0 to {MAX_TIMEOUT_SECONDS} seconds")
     if clock is not None and not callable(clock):
         raise InputError("clock must be a function that returns the time")
 
